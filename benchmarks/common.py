@@ -1,0 +1,61 @@
+"""What the benchmarks share: corpora, timing whole processes, and printing results."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+DATA = SHARED / "data"
+# Corpora are kept between runs, since writing the largest takes minutes.
+WORK = Path(os.environ.get("RLHF_DATA_BENCH", Path(tempfile.gettempdir()) / "rlhf-data-bench"))
+NO_LIMIT = 1_000_000  # a max_length that drops no row
+
+os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
+
+
+def corpus(style: str, rows: int) -> Path:
+    """The path of a "plain" or "chat" corpus of pairs, written on first use."""
+    path = WORK / f"{style}-{rows}.jsonl"
+    if not path.exists():
+        if not DATA.is_dir():
+            sys.exit(f"The benchmarks need the real files in {DATA}.")
+        WORK.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}.part")
+        subprocess.run([sys.executable, SHARED / "tools" / "make_corpus.py", style, str(rows), draft], check=True)
+        draft.rename(path)
+    return path
+
+
+def run(*command: object) -> tuple[float, str]:
+    """Run a whole process, and return its seconds and its stdout."""
+    start = time.perf_counter()
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
+    seconds = time.perf_counter() - start
+    if done.returncode:
+        sys.exit(done.stderr)
+    return seconds, done.stdout
+
+
+def peak_memory(*command: object) -> int:
+    """Run a command, and return the peak bytes of it and its children together, shared pages counted once."""
+    import psutil
+
+    process, peak = psutil.Popen([str(word) for word in command], stdout=subprocess.DEVNULL), 0
+    while process.poll() is None:
+        try:
+            peak = max(peak, sum(p.memory_full_info().pss for p in [process, *process.children(recursive=True)]))
+        except psutil.Error:
+            continue  # a process ended between two calls
+        time.sleep(0.02)
+    if process.returncode:
+        sys.exit(f"{command} failed")
+    return peak
+
+
+def table(header: list[str], rows: list[list[object]]) -> None:
+    """Print Markdown, ready for the docs."""
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -1,0 +1,33 @@
+"""Preference and prompt data as exact, cached, memory-mapped TensorDicts and DataLoaders."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rlhf_data.core.errors import CacheError, RLHFDataError, SettingsError, SourceError, TokenizerError
+
+if TYPE_CHECKING:
+    from rlhf_data.batching.dataset import TokenizedDataset
+    from rlhf_data.loader import TokenizedDatasetLoader
+
+__all__ = [
+    "CacheError",
+    "RLHFDataError",
+    "SettingsError",
+    "SourceError",
+    "TokenizedDataset",
+    "TokenizedDatasetLoader",
+    "TokenizerError",
+]
+
+# Loaded on first use: most of these import torch, which takes seconds.
+_HOMES = {
+    "DPOSyntheticDataProcessor": "rlhf_data.synthetic.processor",
+    "TokenizedDataset": "rlhf_data.batching.dataset",
+    "TokenizedDatasetLoader": "rlhf_data.loader",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rlhf_data' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

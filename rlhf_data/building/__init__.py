@@ -1,0 +1,1 @@
+"""Sources, through the tokenizer, into an entry: shard by shard."""

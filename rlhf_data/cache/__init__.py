@@ -1,0 +1,1 @@
+"""Immutable entries of ragged token arrays, and the folder that holds them."""

@@ -1,0 +1,155 @@
+"""The cache folder: finding entries, and publishing them by lock, write aside, sync, rename."""
+
+import errno
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from rlhf_data.cache.entry import FORMAT_VERSION, Entry, damaged, seal
+from rlhf_data.core.errors import CacheError, DamagedEntry
+from rlhf_data.host import locks
+from rlhf_data.host.console import say
+from rlhf_data.host.digest import Memo, digest_json
+from rlhf_data.host.files import remove, sync
+
+KEY = re.compile("[0-9a-f]{32}")
+
+
+class ReadOnlyCache(CacheError):
+    """The cache folder serves hits, but takes no new entry."""
+
+
+def make_key(content: Any) -> str:
+    """The key of an entry that is wholly determined by `content`, a JSON value."""
+    return digest_json([FORMAT_VERSION, content])
+
+
+class Cache:
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        folder = folder or os.environ.get("RLHF_DATA_CACHE")
+        if not folder:
+            import platformdirs
+
+            folder = platformdirs.user_cache_dir("rlhf-data")
+        self.root = Path(folder).expanduser().absolute()
+        self.entries = self.root / "entries"
+        self.drafts = self.root / "drafts"  # builds that are under way or were interrupted
+        self.memo = Memo(self.root / "memo")
+
+    @classmethod
+    def around(cls, entry: Entry) -> "Cache":
+        """The cache that holds `entry`, or the default one if it was copied elsewhere."""
+        return cls(entry.path.parent.parent if entry.path.parts[-2:] == ("entries", entry.key) else None)
+
+    def lock_path(self, key: str) -> Path:
+        return self.root / "locks" / key
+
+    def damage_mark(self, key: str) -> Path:
+        """Left by `cache verify`, since opening an entry does not read enough to see a flipped bit."""
+        return self.root / "locks" / f"{key}.damaged"
+
+    def paths(self) -> list[Path]:
+        return sorted(path for path in self.entries.glob("*") if KEY.fullmatch(path.name) and path.is_dir())
+
+    def described(self) -> Iterator[Entry]:
+        """Every entry whose description this release can read."""
+        for path in self.paths():
+            with suppress(CacheError, OSError):
+                yield Entry.describe(path)
+
+    def locate(self, name: str | os.PathLike[str]) -> Path:
+        """Turn an entry's path, or the start of its key, into its path."""
+        if Path(name).expanduser().is_dir() and str(name):
+            return Path(name).expanduser().absolute()
+        matches = [path for path in self.paths() if str(name) and path.name.startswith(str(name))]
+        if len(matches) > 1:
+            raise CacheError(f"{len(matches)} entries start with {name}. Give more of the key.")
+        if not matches:
+            raise CacheError(f"{name} is neither a folder nor a key in {self.root}. See `rlhf-data cache list`.")
+        return matches[0]
+
+    def find(self, key: str) -> Entry | None:
+        """The entry with this key, if there is one. Raises `DamagedEntry` if it is not whole."""
+        path = self.entries / key
+        if not path.is_dir():
+            return None
+        if self.damage_mark(key).exists():
+            raise damaged(path, "it failed `cache verify`")
+        entry = Entry.open(path)
+        if entry.key != key:
+            raise damaged(path, f"it holds the entry {entry.key}")
+        with suppress(OSError):
+            os.utime(path)  # `prune` goes by last use
+        return entry
+
+    def obtain(
+        self, key: str, build: Callable[[Path], Mapping[str, Any]], *, refresh: bool = False, resume: bool = False
+    ) -> tuple[Entry, bool]:
+        """Return the entry and whether it was a hit. Of all the processes that ask at once, one builds it.
+
+        `build(folder)` writes the files and returns the description, with at least a `type`. The folder is
+        empty, unless `resume` keeps what an interrupted build left there.
+        """
+        if not refresh:
+            with suppress(CacheError):  # met again below, where no other process can be replacing it
+                if entry := self.find(key):
+                    return entry, True
+        with self.writing(key):
+            try:
+                if not refresh and (entry := self.find(key)):
+                    return entry, True
+            except DamagedEntry as error:
+                say(f"{str(error).rpartition('. Prepare')[0]}. Building it again.")
+            draft = self.drafts / key
+            if refresh or not resume:
+                remove(draft)
+            draft.mkdir(exist_ok=True)
+            try:
+                seal(draft, key, build(draft))
+            except BaseException:
+                if not resume or not any(path.is_file() for path in draft.rglob("*")):
+                    remove(draft)
+                raise
+            return self.publish(draft, key), False
+
+    @contextmanager
+    def writing(self, key: str) -> Iterator[None]:
+        """Be the only process that changes this key, with a full or read-only disk reported as such."""
+        try:
+            for folder in (self.entries, self.drafts, self.lock_path(key).parent):
+                folder.mkdir(parents=True, exist_ok=True)
+            with locks.exclusive(self.lock_path(key), f"Waiting for another process that is building {key[:12]}."):
+                yield
+        except OSError as error:
+            elsewhere = "or choose another folder with --cache-dir or RLHF_DATA_CACHE."
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise CacheError(
+                    f"Cannot write to {self.root}: {error.strerror}. Free some space (`rlhf-data cache prune`) "
+                    f"and run again to resume, {elsewhere}"
+                ) from None
+            ours = str(error.filename).startswith(str(self.root)) or self.root.is_relative_to(str(error.filename))
+            if ours and error.errno in (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
+                raise ReadOnlyCache(
+                    f"Cannot write to {error.filename}: {error.strerror}. Make it a writable folder, {elsewhere}"
+                ) from None
+            raise
+
+    def publish(self, draft: Path, key: str) -> Entry:
+        """Move a sealed draft into sight. Call it inside `writing`."""
+        self.discard(key)
+        os.rename(draft, self.entries / key)
+        sync(self.entries)
+        return Entry.open(self.entries / key)
+
+    def discard(self, key: str) -> None:
+        """Delete an entry, out of sight first so that nobody opens half of it. Call it with the key's lock."""
+        old = self.drafts / f"{key}.old"
+        remove(old)
+        if os.path.lexists(self.entries / key):
+            self.drafts.mkdir(exist_ok=True)
+            os.rename(self.entries / key, old)
+            remove(old)
+        self.damage_mark(key).unlink(missing_ok=True)

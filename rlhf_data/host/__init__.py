@@ -1,0 +1,1 @@
+"""What talks to the machine: the terminal, files, digests and locks."""

@@ -1,0 +1,62 @@
+"""What this layer hands on: sources, made of files, made of chunks that can be read apart."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from rlhf_data.core.example import Dropped, Example
+
+CHUNK_BYTES = 8 << 20  # of text. Tests lower it, so read it as `model.CHUNK_BYTES` when it is needed.
+
+
+@dataclass
+class Records:
+    """A chunk's rows as JSON values, under the source's own columns."""
+
+    rows: list[tuple[int, dict[str, Any]]]  # (line, row), with lines counted from 1 within the chunk
+    broken: list[Dropped]  # lines that are no row
+    lines: int  # that the chunk spans, blank ones and headers included
+
+
+class Chunk(Protocol):
+    """A run of rows that becomes one shard, in any process on any node: it pickles, and holds no open file."""
+
+    @property
+    def digest(self) -> str:
+        """Equal only if `read` gives equal records. Appending to a file keeps its earlier chunks' digests."""
+
+    @property
+    def size(self) -> int:
+        """Its share of `File.size`, for the progress bar."""
+
+    def read(self) -> Records:
+        """Raises `SourceError` if the bytes are no longer those of `digest`."""
+
+
+@dataclass(frozen=True)
+class File:
+    name: str  # for messages and the entry: relative to the source, with no machine path and no credentials
+    size: int  # 0 if unknown
+    chunks: Callable[[], Iterator[Chunk]]  # streams, and can be called again
+
+
+@dataclass(frozen=True)
+class Source:
+    """One thing that the user named, narrowed to one split, after the hook."""
+
+    name: str
+    digest: str  # of content alone. It is all that a cache hit needs, so it must be cheap the second time.
+    files: Callable[[], Sequence[File]]  # called only on a miss
+    check_unchanged: Callable[[], None] = lambda: None  # called after the last chunk; raises `SourceError`
+    rows_before_hook: Callable[[], int | None] = lambda: None  # called after `files`; None without a hook
+
+
+@dataclass
+class Reading:
+    """What the dialects made of a chunk's records."""
+
+    examples: list[Example] = field(default_factory=list)
+    dropped: list[Dropped] = field(default_factory=list)  # `Records.broken` included
+    notes: dict[str, int] = field(default_factory=dict)
+    dialects: dict[str, int] = field(default_factory=dict)  # name -> source rows
+    unused_columns: set[str] = field(default_factory=set)  # those that hold text

@@ -1,0 +1,1 @@
+"""The only owner of boundaries, BOS, EOS and loss masks."""

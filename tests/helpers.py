@@ -1,0 +1,89 @@
+"""Small tools for tests of every layer."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from rlhf_data.cache.assembly import write_rows
+from rlhf_data.cache.folder import Cache
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = ROOT.parent / "shared"
+DATA = SHARED / "data"
+needs_shared = pytest.mark.skipif(not DATA.is_dir(), reason="needs the real files in ../shared")
+
+
+def U(content):
+    return {"role": "user", "content": content}
+
+
+def A(content, **rest):
+    return {"role": "assistant", "content": content, **rest}
+
+
+def S(content):
+    return {"role": "system", "content": content}
+
+
+def ids(*tokens):
+    """Token ids as an `Encoded` row holds them."""
+    return np.array(tokens, np.uint32).tobytes()
+
+
+def entry_of(cache_dir, rows, kind="pair", vocab_size=100, pad_id=0, eos_id=1):
+    """Publish `Encoded` rows (a list, or a dict of lists by source) as an entry, with no tokenizer."""
+    sources = rows if isinstance(rows, dict) else {"rows": rows}
+    tokens = {"vocab_size": vocab_size, "pad_id": pad_id, "eos_id": eos_id}
+    return Cache(cache_dir).obtain(os.urandom(16).hex(), lambda folder: write_rows(folder, kind, sources, **tokens))[0]
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+
+def cli(*args):
+    """Run a command in this process, which spares the imports."""
+    import contextlib
+    import io
+    import warnings
+    from unittest import mock
+
+    from rlhf_data.cli.main import main
+
+    out, err, code = io.StringIO(), io.StringIO(), 0
+    with (
+        mock.patch.object(sys, "argv", ["rlhf-data", *map(str, args)]),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+        warnings.catch_warnings(),
+    ):
+        try:
+            main()
+        except SystemExit as stop:
+            code = stop.code or 0
+    return Result(code, out.getvalue(), err.getvalue())
+
+
+def cli_process(*args, **options):
+    """Run a command as its own process."""
+    done = subprocess.run(
+        [sys.executable, "-m", "rlhf_data", *map(str, args)], capture_output=True, text=True, **options
+    )
+    return Result(done.returncode, done.stdout, done.stderr)
