@@ -1,0 +1,1 @@
+"""Anything a user has, as `Example`s that know their file and row."""

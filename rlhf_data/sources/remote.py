@@ -1,0 +1,77 @@
+"""fsspec URLs, and keeping their credentials out of every message."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from rlhf_data.core.errors import RLHFDataError, SourceError
+
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
+# A secret key may hold a slash, so `user:` reaches to the last @. A port is no password, nor hf://name@revision a user.
+_LOGIN = re.compile(r"(?<=://)(?:[^\s/:@]*:(?!\d+/)\S*|[^\s/]*)@")
+_QUERY = re.compile(r"""(://[^\s?]*)\?[^\s'"]*=[^\s'"]*""")
+_SECRET_NAME = re.compile("key|secret|token|pass|auth|credential|sig|cookie", re.IGNORECASE)
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
+
+
+def is_url(text: str) -> bool:
+    return bool(_URL.match(text))
+
+
+def redact(text: str) -> str:
+    """Take the user, password and query out of every URL in `text`."""
+    return _LOGIN.sub("", _QUERY.sub(r"\1", text))
+
+
+def open_url(url: str, storage_options: Mapping[str, Any] | None = None) -> tuple[Any, str]:
+    """Return the file system and the path on it. `s3://KEY:SECRET@bucket/path` gives the client its keys."""
+    import fsspec
+
+    protocol, options = url.partition("://")[0], dict(storage_options or {})
+    if protocol in ("s3", "s3a") and (login := _LOGIN.search(url)):
+        key, _, secret = login[0].removesuffix("@").partition(":")
+        url, options = url.replace(login[0], "", 1), {"key": unquote(key), "secret": unquote(secret), **options}
+    try:
+        fsspec.get_filesystem_class(protocol)
+    except ImportError as error:
+        remedy = f"Run: pip install 'rlhf-data[{_EXTRAS[protocol]}]'" if protocol in _EXTRAS else str(error)
+        raise SourceError(f"{protocol}:// needs a package that is not installed. {remedy}") from None
+    except ValueError:
+        raise SourceError(
+            f"{protocol}:// is no protocol that fsspec knows. Try s3://, gs://, https:// or hf://."
+        ) from None
+    # A listing kept from an earlier call would hide a changed file.
+    return fsspec.core.url_to_fs(url, **{"skip_instance_cache": True, **options})
+
+
+@contextmanager
+def remote_errors(url: str, storage_options: Mapping[str, Any] | None = None, doing: str = "read") -> Iterator[None]:
+    """Turn whatever a client raises into a `SourceError` with no credentials, in its text or behind it."""
+    try:
+        yield
+    except RLHFDataError:
+        raise
+    except Exception as error:  # every client has errors of its own
+        cause = error.__cause__ if isinstance(error, FileNotFoundError) and error.__cause__ else error
+        missing = isinstance(cause, FileNotFoundError) or getattr(cause, "status", None) == 404
+        text = "there is no such file" if missing else f"{type(cause).__name__}: {cause}".rstrip(". ")
+        text = redact(text)
+        for secret in sorted(_secrets(url, storage_options or {}), key=len, reverse=True):
+            text = text.replace(secret, "***")
+        raise SourceError(f"Cannot {doing} {redact(url)}: {text}. Check the URL and the storage options.") from None
+
+
+def _secrets(url: str, options: Mapping[str, Any]) -> set[str]:
+    def within(value: Any, secret: bool) -> Iterator[str]:
+        if isinstance(value, Mapping):
+            for name, inner in value.items():
+                yield from within(inner, secret or bool(_SECRET_NAME.search(str(name))))
+        elif secret and isinstance(value, str):
+            yield value
+
+    login = _LOGIN.search(url)
+    found = login[0].removesuffix("@").split(":", 1) if login else []
+    found += within({**dict(parse_qsl(urlsplit(_LOGIN.sub("", url)).query)), **options}, False)
+    return {form for secret in found for form in (secret, unquote(secret)) if len(form) > 3}
