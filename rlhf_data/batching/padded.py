@@ -1,0 +1,61 @@
+"""The padded layout of every kind: one row of the data to one row of each array."""
+
+import numpy as np
+
+from rlhf_data.batching.gather import IGNORE, Arrays, Rows, round_up
+
+SIDES = ("chosen", "rejected")
+
+
+def padded(rows: Rows, kind: str, multiple: int = 1, widest: np.ndarray | None = None) -> Arrays:
+    """The token keys, int64 `[n, width]`. Both sides of pairs get one width, so that they can be stacked.
+
+    The width is the longest row's, or that of `widest` (lengths `[3, any]`), rounded up to `multiple`.
+    """
+    prompts, *responses = rows.lengths if widest is None else widest
+
+    def width(lengths: np.ndarray) -> int:
+        return round_up(int(lengths.max(initial=0)), multiple)
+
+    if kind == "prompt":
+        arrays = dict(zip(("input_ids", "attention_mask"), _part(rows, 0, width(prompts), left=True), strict=True))
+        if rows.store.has_answers:
+            arrays["answer_ids"], arrays["answer_mask"] = _part(rows, 1, width(responses[0]), left=False)
+        return arrays
+    sides = 2 if rows.store.kind == "pair" else 1
+    stacked = _sequences(rows, sides, width(prompts + np.maximum(*responses)), with_labels=kind != "comparison")
+    if kind == "comparison":
+        return {name: {key: array[side] for key, array in stacked.items()} for side, name in enumerate(SIDES)}
+    if kind == "dpo":
+        return {f"{name}_{key}": array[side] for side, name in enumerate(SIDES) for key, array in stacked.items()}
+    return {key: array[0] for key, array in stacked.items()}
+
+
+def _before(stops: np.ndarray, width: int) -> np.ndarray:
+    """Whether each column lies before its row's stop, `[*stops.shape, width]`."""
+    dtype = np.min_scalar_type(width)  # narrow numbers compare several times faster
+    return np.arange(width, dtype=dtype) < stops.astype(dtype)[..., None]
+
+
+def _part(rows: Rows, part: int, width: int, left: bool) -> tuple[np.ndarray, np.ndarray]:
+    lengths = rows.lengths[part]
+    real = ~_before(width - lengths, width) if left else _before(lengths, width)
+    ids = np.full(real.shape, rows.store.pad_id, np.int64)
+    ids[real] = rows.join(rows.starts[part], lengths)
+    return ids, real.astype(np.int64)
+
+
+def _sequences(rows: Rows, sides: int, width: int, with_labels: bool) -> Arrays:
+    """The prompt and then each response, `[sides, n, width]`."""
+    starts, lengths = np.empty((2, sides, len(rows), 2), np.int64)
+    starts[..., 0], starts[..., 1] = rows.starts[0], rows.starts[1 : 1 + sides]
+    lengths[..., 0], lengths[..., 1] = rows.lengths[0], rows.lengths[1 : 1 + sides]
+    real = _before(lengths[..., 0] + lengths[..., 1], width)
+    ids = np.full(real.shape, rows.store.pad_id, np.int64)
+    ids[real] = rows.join(starts, lengths)
+    arrays = {"input_ids": ids, "attention_mask": real.astype(np.int64)}
+    if with_labels:
+        labels = arrays["labels"] = np.where(real ^ _before(rows.lengths[0], width), ids, IGNORE)
+        responses = np.arange(sides * len(rows)).reshape(sides, -1) * width + rows.lengths[0]
+        rows.clear_gaps(labels.reshape(-1), responses, IGNORE)
+    return arrays
