@@ -1,0 +1,3 @@
+from rlhf_data.cli.main import main
+
+main()
