@@ -7,16 +7,22 @@ from rlhf_data.core.errors import CacheError, RLHFDataError, SettingsError, Sour
 
 if TYPE_CHECKING:
     from rlhf_data.batching.dataset import TokenizedDataset
+    from rlhf_data.batching.logprobs import response_logprobs
+    from rlhf_data.batching.masks import attention_mask
     from rlhf_data.loader import TokenizedDatasetLoader
+    from rlhf_data.synthetic.processor import DPOSyntheticDataProcessor
 
 __all__ = [
     "CacheError",
+    "DPOSyntheticDataProcessor",
     "RLHFDataError",
     "SettingsError",
     "SourceError",
     "TokenizedDataset",
     "TokenizedDatasetLoader",
     "TokenizerError",
+    "attention_mask",
+    "response_logprobs",
 ]
 
 # Loaded on first use: most of these import torch, which takes seconds.
@@ -24,6 +30,8 @@ _HOMES = {
     "DPOSyntheticDataProcessor": "rlhf_data.synthetic.processor",
     "TokenizedDataset": "rlhf_data.batching.dataset",
     "TokenizedDatasetLoader": "rlhf_data.loader",
+    "attention_mask": "rlhf_data.batching.masks",
+    "response_logprobs": "rlhf_data.batching.logprobs",
 }
 
 

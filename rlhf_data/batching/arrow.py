@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rlhf_data.batching.gather import COLUMN_DTYPES, Rows, starts_of
+from rlhf_data.batching.gather import COLUMN_DTYPES, Rows, kept_columns, starts_of
 from rlhf_data.cache.store import Store
 from rlhf_data.core.errors import SettingsError
 from rlhf_data.core.example import Flag
@@ -41,7 +41,7 @@ def record_batches(store: Store, whole: bool = False) -> pa.RecordBatchReader:
             columns |= zip((f"{name}_loss_mask" for name in sides), _loss_masks(rows, len(sides), whole), strict=True)
         if taken := sorted(columns.keys() & store.column_types.keys()):
             raise SettingsError(f"The kept column {taken[0]!r} has the name of a column of tokens. Rename it.")
-        for name, values in rows.values().items():
+        for name, values in (rows.values() | kept_columns(store, ids)).items():
             if name in types and types[name] is None:
                 texts = [json.dumps(value, ensure_ascii=False) for value in values]
                 columns[name] = pa.array(texts, pa.string())

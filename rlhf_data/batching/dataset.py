@@ -13,7 +13,7 @@ import torch
 from tensordict import NonTensorData, TensorDict
 from torch.utils.data import Dataset
 
-from rlhf_data.batching.gather import Arrays, Rows
+from rlhf_data.batching.gather import Arrays, Rows, kept_columns
 from rlhf_data.batching.padded import SIDES, padded
 from rlhf_data.batching.tensors import pad_and_stack, to_tensordict
 from rlhf_data.cache.entry import TOKENIZER
@@ -109,8 +109,8 @@ class TokenizedDataset(Dataset):
         """A row for an integer. A padded batch for a slice, a list or array of integers, or a boolean mask."""
         if not isinstance(index, slice) and np.ndim(index) == 0:
             return self._row(operator.index(index))
-        ids = self._ids(index)
-        return to_tensordict(self._padded(ids), (len(ids),))
+        rows = Rows(self.store, self._ids(index))
+        return to_tensordict(padded(rows, self.kind) | self._values(rows), (len(rows),))
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[TensorDict]:
         """What a DataLoader passes to its collate function. `collate` gathers these in one go."""
@@ -132,10 +132,7 @@ class TokenizedDataset(Dataset):
         """All rows as one memory-mapped TensorDict, padded to the longest. The first call writes it to the cache."""
         from rlhf_data.batching.dense import load_dense
 
-        dense = load_dense(self)
-        for name, path in self._files.items():
-            dense[name] = torch.from_numpy(np.load(path, mmap_mode="c"))
-        return dense
+        return load_dense(self)
 
     def to_datasets(self) -> "datasets.Dataset":
         """The unpadded ids as a `datasets.Dataset` in memory, with each prompt in a column of its own."""
@@ -190,13 +187,16 @@ class TokenizedDataset(Dataset):
             raise IndexError(f"There is no row {ids[outside][0]} in a data set of {count:,} rows.")
         return ids.astype(np.int64) % max(count, 1)
 
+    def _columns(self, ids: np.ndarray) -> Arrays:
+        """The kept and the added columns."""
+        return kept_columns(self.store, ids) | {name: values[ids] for name, values in self._added.items()}
+
     def _values(self, rows: Rows) -> Arrays:
         """The keys that have one value per row, in any layout."""
-        return rows.values() | {name: values[rows.ids] for name, values in self._added.items()}
+        return rows.values() | self._columns(rows.ids)
 
-    def _padded(self, ids: np.ndarray, multiple: int = 1, widest: np.ndarray | None = None) -> Arrays:
-        rows = Rows(self.store, ids)
-        return padded(rows, self.kind, multiple, widest) | self._values(rows)
+    def _ids_of(self, rows: Sequence[TensorDict]) -> np.ndarray:
+        return self._ids(rows.indices if isinstance(rows, _Picked) else [int(row["row_id"]) for row in rows])
 
     def _row(self, index: int) -> TensorDict:
         rows = Rows(self.store, self._ids([index]))

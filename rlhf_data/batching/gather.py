@@ -52,7 +52,7 @@ class Rows:
                     flat[first + start : first + min(stop, self.lengths[1 + side, row])] = value
 
     def values(self) -> Arrays:
-        """What a batch has once per row, `[n]`."""
+        """What the store has once per row, `[n]`, but for the kept columns."""
         store = self.store
         values: Arrays = {"row_id": self.ids.copy()}
         if store.has_margin:
@@ -60,7 +60,11 @@ class Rows:
             values["margin"] = np.where(np.isnan(margin), np.float32(0), margin)  # no score asks for no margin
         if store.kind == "unpaired":
             values["desirable"] = (self.records["flags"] & Flag.DESIRABLE) != 0
-        for name, column in store.columns(self.ids).items():
-            dtype = COLUMN_DTYPES.get(store.column_types[name])
-            values[name] = column if dtype is None else np.array(column, dtype)
         return values
+
+
+def kept_columns(store: Store, ids: np.ndarray) -> Arrays:
+    """Numbers and booleans as arrays `[n]`, and any other column as a list."""
+    dtypes = {name: COLUMN_DTYPES.get(kind) for name, kind in store.column_types.items()}
+    columns = store.columns(ids).items() if dtypes else ()
+    return {name: values if dtypes[name] is None else np.array(values, dtypes[name]) for name, values in columns}

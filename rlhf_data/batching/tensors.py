@@ -22,7 +22,7 @@ def _wrap(value: Any, shape: tuple[int, ...]) -> Any:
     if isinstance(value, dict):
         return to_tensordict(value, shape)
     if isinstance(value, list) and value:
-        return NonTensorStack(*map(NonTensorData, value))
+        return NonTensorStack(*value)
     return NonTensorData(value, batch_size=shape)
 
 

@@ -1,0 +1,120 @@
+"""The order of an epoch, and its division among ranks.
+
+An epoch is one sequence of rows, cut into batches, that does not depend on the number of ranks. A step gives the
+next batch to each rank in turn. So one number, the rows consumed, says where a run stands on any world size.
+The sequence is worked out a window at a time: starting in its middle costs no more than starting at its beginning.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from rlhf_data.batching.gather import round_up, starts_of
+from rlhf_data.batching.grouping import Batching, every
+from rlhf_data.batching.mixture import Mixture
+from rlhf_data.batching.packed import spread
+from rlhf_data.batching.shuffling import shuffled
+
+# Rows are regrouped within a window, which holds at least this many rows and batches.
+_WINDOW_ROWS, _WINDOW_BATCHES = 4096, 64
+
+
+class Epoch:
+    """`lengths` `[rows, 3]` are needed only if `batching.by_length`."""
+
+    def __init__(self, mixture: Mixture, batching: Batching, lengths: np.ndarray | None, number: int) -> None:
+        self.mixture, self.batching, self.lengths, self.number = mixture, batching, lengths, number
+        self.size = len(mixture)
+        self._unit = batching.batch_size or 1
+        typical = self._unit
+        if lengths is not None and batching.max_tokens:
+            sample = batching.alone(lengths[:: -(-len(lengths) // _WINDOW_ROWS)])
+            typical = batching.max_tokens * len(sample) // max(1, int(sample.sum()))
+        self._span = round_up(max(_WINDOW_ROWS, _WINDOW_BATCHES * typical), self._unit)
+        self._windows: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+    def ids(self, start: int, stop: int) -> np.ndarray:
+        """The row ids from one position to another, int64 `[stop - start]`."""
+        pieces = [np.empty(0, np.int64)]
+        while start < stop:
+            number, offset = divmod(start, self._span)
+            pieces.append(self._window(number)[0][offset : offset + stop - start])
+            start += len(pieces[-1])
+        return np.concatenate(pieces)
+
+    def count_steps(self, world_size: int, drop_last: bool) -> int:
+        if self.batching.max_tokens:
+            batches = sum(len(self._window(number)[1]) for number in range(-(-self.size // self._span)))
+        else:
+            batches = self.size // self._unit if drop_last else -(-self.size // self._unit)
+        return batches // world_size if drop_last else -(-batches // world_size)
+
+    def steps(self, position: int, world_size: int, drop_last: bool) -> Iterator[list[int]]:
+        """Each step from `position` on as `world_size + 1` bounds. Rank `r` gets the rows from bound `r` to `r + 1`.
+
+        If the batches do not go round at the end, they are dropped or else split until they do.
+        """
+        ends, ahead = self._ends(position, drop_last), deque[int]()
+        while True:
+            # Read past this step until the batches there hold enough rows to be split for any rank that lacks one.
+            last = False
+            while len(ahead) < world_size or (not drop_last and _spare_rows(ahead, world_size) < world_size - 1):
+                if last := (end := next(ends, None)) is None:
+                    break
+                ahead.append(end)
+            if len(ahead) < (world_size if drop_last else 1):
+                return
+            bounds = [position, *islice(ahead, world_size)]
+            if last:
+                latest = self.size - (len(ahead) - 1) // world_size * world_size  # leaves one row a batch
+                if position + world_size <= latest < bounds[-1]:
+                    bounds = [bound for bound in bounds if bound < latest] + [latest]
+                while len(bounds) <= world_size:
+                    largest = int(np.diff(bounds).argmax())
+                    bounds.insert(largest + 1, (bounds[largest] + bounds[largest + 1] + 1) // 2)
+            yield bounds
+            position = bounds[-1]
+            while ahead and ahead[0] <= position:
+                ahead.popleft()
+
+    def _ends(self, position: int, drop_last: bool) -> Iterator[int]:
+        """Where each batch after `position` ends."""
+        if self.batching.max_tokens:
+            for number in range(position // self._span, -(-self.size // self._span)):
+                ends = self._window(number)[1] + number * self._span
+                yield from ends[ends > position].tolist()
+            return
+        # Batches that were not chosen by length can start anywhere, which lets a run resume with another size.
+        start = position - position % self._unit if self.batching.by_length else position
+        yield from range(start + self._unit, self.size + 1, self._unit)
+        if not drop_last and position < self.size and (self.size - start) % self._unit:
+            yield self.size
+
+    def _window(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        if number not in self._windows:
+            if len(self._windows) > 2:
+                del self._windows[next(iter(self._windows))]
+            self._windows[number] = self._plan(number)
+        return self._windows[number]
+
+    def _plan(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """A window's row ids, and where its batches end among them."""
+        ids = self.mixture.ids(self.number, number * self._span, min(self.size, (number + 1) * self._span))
+        # The rows of a short last batch take no part in grouping, or `drop_last` would always drop the shortest.
+        whole = len(ids) - len(ids) % self._unit
+        if self.lengths is None or not whole:
+            return ids, every(self._unit, len(ids))
+        order, ends = self.batching.group(self.lengths[ids[:whole]])
+        if self.mixture.seed is not None:
+            turns = shuffled(np.arange(len(ends)), len(ends), "batches", self.mixture.seed, self.number, number)
+            sizes = np.diff(ends, prepend=0)
+            order, ends = order[spread(starts_of(sizes)[turns], sizes[turns])], sizes[turns].cumsum()
+        ids[:whole] = ids[order]
+        return ids, ends if whole == len(ids) else np.append(ends, len(ids))
+
+
+def _spare_rows(ends: deque[int], skipped: int) -> int:
+    """How many more rows than batches there are after the first `skipped` batches."""
+    return ends[-1] - ends[skipped - 1] - (len(ends) - skipped)
