@@ -6,6 +6,7 @@ Row i is read off a hash of the seed and i, so it is the same under every releas
 import hashlib
 import re
 from collections.abc import Iterator
+from numbers import Real
 from typing import Any
 
 from rlhf_data.core.errors import SettingsError
@@ -71,7 +72,7 @@ def words() -> list[str]:
 
 
 def check_fraction(name: str, value: Any) -> None:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise SettingsError(f"{name} must be a number from 0 to 1, not {value!r}.")
 
 

@@ -1,0 +1,189 @@
+"""Pairs of random ids with a planted preference. Row i is a hash of the seed and i, so none is ever stored.
+
+A few ids are good and as many are bad; the rest are filler. The better response holds more good ids than bad,
+and the worse one more bad than good. Which ids those are does not depend on the seed, so another seed is held-out
+data, and they are few in any vocabulary, so a tiny model soon meets them all.
+
+The surplus is hardly more than chance would give. Were it large, a model with random weights would favour one
+side in nearly every pair, and pass a test of learning by luck.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from rlhf_data.core.example import Encoded, Flag
+
+VERSION = 1  # enters the cache key: raise it with any change to the rows
+MAX_VOCAB_SIZE = 2**30  # a token takes 32 random bits, of which 2 choose its sort
+LEAST_IDS = 3  # a good one, a bad one and filler
+_STEP = np.uint64(0x9E3779B97F4A7C15)
+_OFFSETS = 1 << 16
+_TOKENS_AT_ONCE = 1 << 17  # enough to hide the cost of calling numpy
+
+
+class Pairs(NamedTuple):
+    tokens: np.ndarray  # uint32 `[2, rows, width]`: chosen, then rejected. Past a row's length it means nothing.
+    prompt_lengths: np.ndarray  # `[rows]`
+    lengths: np.ndarray  # `[2, rows]`, prompt included
+
+
+@dataclass(frozen=True)
+class PairGenerator:
+    vocab_size: int
+    width: int
+    seed: int
+    reserved: tuple[int, ...]  # ids that are never drawn, in rising order
+    label_noise: float
+    length_bias: float
+
+    @property
+    def rows_at_once(self) -> int:
+        """How many rows to ask for in one call, for speed."""
+        return max(1, min(1024, _TOKENS_AT_ONCE // self.width))
+
+    def pairs(self, row_ids: np.ndarray) -> Pairs:
+        """The rows with these ids, `[rows]`."""
+        keys = _stream(_mix(_mix(np.array([self.seed], np.uint64)) + row_ids.astype(np.uint64)), 8).T
+        least_prompt, most_prompt = max(1, self.width // 8), max(1, self.width // 4)
+        prompt_lengths = _between(keys[0], least_prompt, most_prompt)
+        # Noise swaps the two responses and changes nothing else.
+        swapped = _chance(keys[1], self.label_noise)
+        lengths = _between(np.where(swapped, keys[[3, 2]], keys[[2, 3]]), max(2, -(-self.width // 2)), self.width)
+        lengths = np.where(_chance(keys[4], self.length_bias), np.sort(lengths, axis=0)[::-1], lengths)
+
+        bits = _bits(np.where(swapped, keys[[6, 5]], keys[[5, 6]]), self.width)
+        tokens = self._responses(bits, prompt_lengths, lengths, worse=np.stack([swapped, ~swapped]))
+        in_prompt = before(prompt_lengths, most_prompt)
+        np.copyto(tokens[..., :most_prompt], self._filler(_bits(keys[7], most_prompt)), where=in_prompt)
+        return Pairs(self._spread(tokens), prompt_lengths, lengths)
+
+    def worth(self) -> tuple[list[int], list[int]]:
+        """The good ids and the bad ones."""
+        marked = self._spread(np.arange(2 * self._marked, dtype=np.uint32))
+        return marked[::2].tolist(), marked[1::2].tolist()
+
+    def encoded(self, count: int, kind: str, advance: Callable[[int], object]) -> Iterator[Encoded]:
+        """The first `count` pairs as the rows of an entry of a stored kind. `advance` is told of those done."""
+        step = self.rows_at_once
+        for start in range(0, count, step):
+            row_ids = np.arange(start, min(count, start + step))
+            tokens, prompt_lengths, lengths = self.pairs(row_ids)
+            rows = zip((row_ids + 1).tolist(), prompt_lengths.tolist(), *lengths.tolist(), *tokens, strict=True)
+            for line, split, chosen_end, rejected_end, chosen, rejected in rows:
+                prompt, first = chosen[:split].tobytes(), chosen[split:chosen_end].tobytes()
+                second = rejected[split:rejected_end].tobytes()
+                if kind == "pair":
+                    yield Encoded(line, prompt, first, second)
+                elif kind == "prompt":
+                    yield Encoded(line, prompt, flags=Flag.ONCE)
+                elif kind == "sft":
+                    yield Encoded(line, prompt, first)
+                else:
+                    yield Encoded(line, prompt, first, flags=Flag.DESIRABLE)
+                    yield Encoded(line, prompt, second)
+            advance(len(row_ids))
+
+    @property
+    def _marked(self) -> int:
+        """How many ids are good: a power of two that leaves about half of the vocabulary, or more, to filler."""
+        return min(32, 1 << ((self.vocab_size - len(self.reserved) + 1) // 4).bit_length() - 1)
+
+    def _spread(self, ranks: np.ndarray) -> np.ndarray:
+        """Turn places among the ids that may be drawn into those ids, in place."""
+        for reserved in self.reserved:
+            ranks += ranks >= reserved if reserved else 1
+        return ranks
+
+    def _filler(self, bits: np.ndarray) -> np.ndarray:
+        first = 2 * self._marked
+        count = self.vocab_size - len(self.reserved) - first
+        draws = bits >> 2
+        draws -= draws // count * count  # numpy vectorises division, but not `%`
+        draws += first
+        return draws
+
+    def _responses(self, bits: np.ndarray, starts: np.ndarray, ends: np.ndarray, worse: np.ndarray) -> np.ndarray:
+        """Ranks `[2, rows, width]`, half of them filler. Of the others, the even are good and the odd are bad."""
+        low = bits.astype(np.uint8)
+        bad, marked = low & 1, (low & 2) != 0
+        counted = marked & before(ends, self.width) & ~before(starts + 1, self.width)
+        # Where chance leans against the side's quality, good and bad change places.
+        bad ^= ((2 * _count(counted & bad.view(bool)) > _count(counted)) ^ worse)[..., None]
+        # The first token settles a tie, and makes the two responses part at once.
+        first = (slice(None), np.arange(len(starts)), starts)
+        marked[first], bad[first] = True, worse
+
+        ranks = self._filler(bits)
+        ranks *= ~marked  # thrice as fast as `where` on a random mask
+        ranks += (((low >> 1) & 2 * self._marked - 2) | bad) * marked.view(np.uint8)
+        return ranks
+
+
+def before(stops: np.ndarray, width: int) -> np.ndarray:
+    """Whether each column lies before its row's stop, `[*stops.shape, width]`."""
+    return _windows(width)[0][width - stops]
+
+
+@lru_cache(maxsize=8)
+def _windows(width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Every window of `width` over a step from true to false, and over three tables of random uint32.
+
+    Copying a row out of these is several times faster than computing it.
+    """
+    tables = _stream(_mix(np.arange(3, dtype=np.uint64)), _OFFSETS + width).astype(np.uint32)
+    return sliding_window_view(np.arange(2 * width) < width, width), sliding_window_view(tables, width, axis=1)
+
+
+def _mix(state: np.ndarray) -> np.ndarray:
+    """The output function of SplitMix64 (Steele, Lea and Flood, 2014), in place."""
+    state += _STEP
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state ^= state >> shift
+        state *= factor
+    state ^= state >> 31
+    return state
+
+
+def _stream(keys: np.ndarray, count: int) -> np.ndarray:
+    """`count` random uint64 for each key, `[..., count]`."""
+    return _mix(keys[..., None] + np.arange(count, dtype=np.uint64) * _STEP)
+
+
+def _bits(keys: np.ndarray, count: int) -> np.ndarray:
+    """`count` random uint32 for each key, `[..., count]`, by tabulation: 48 bits of the key choose three windows."""
+    first, second, third = _windows(count)[1]
+    bits = first[keys % _OFFSETS]
+    bits ^= second[keys // _OFFSETS % _OFFSETS]
+    bits ^= third[keys // _OFFSETS**2 % _OFFSETS]
+    return bits
+
+
+def _between(keys: np.ndarray, least: int, most: int) -> np.ndarray:
+    return (keys % (most - least + 1)).astype(np.int64) + least
+
+
+def _chance(keys: np.ndarray, probability: float) -> np.ndarray:
+    return (keys >> 11) < probability * 2**53
+
+
+def _count(mask: np.ndarray) -> np.ndarray:
+    return np.bitwise_count(np.packbits(mask, axis=-1)).sum(axis=-1)
+
+
+def shuffled(positions: np.ndarray, count: int, seed: int, epoch: int) -> np.ndarray:
+    """Where a permutation of `range(count)` sends these positions: a Feistel network, repeated until in range."""
+    half = max(2, -(-(count - 1).bit_length() // 2))
+    keys = _stream(_mix(_mix(np.array([seed], np.uint64)) ^ np.uint64(epoch)), 6)[0]
+    row_ids, pending = positions.astype(np.uint64), np.arange(len(positions))
+    while len(pending):
+        left, right = np.divmod(row_ids[pending], 1 << half)
+        for key in keys:
+            left, right = right, left ^ (_mix(right ^ key) >> (64 - half))
+        row_ids[pending] = left << half | right
+        pending = pending[row_ids[pending] >= count]
+    return row_ids.astype(np.int64)

@@ -1,0 +1,100 @@
+"""Synthetic pairs of ids as a DataLoader, behind the interface of the Cerebras Model Zoo's class of this name."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils.data import DataLoader
+
+from rlhf_data.cache.assembly import write_rows
+from rlhf_data.cache.folder import Cache, make_key
+from rlhf_data.cache.shard import ROW, token_dtype
+from rlhf_data.cache.store import Store
+from rlhf_data.core.errors import CacheError, SettingsError
+from rlhf_data.core.settings import STORED_KINDS, check_choice
+from rlhf_data.host.console import format_size, progress
+from rlhf_data.synthetic.ids import VERSION, PairGenerator
+from rlhf_data.synthetic.params import Params
+from rlhf_data.synthetic.serving import Order, Rows, collate
+
+if TYPE_CHECKING:
+    from rlhf_data.batching.dataset import TokenizedDataset
+
+
+class DPOSyntheticDataProcessor:
+    """Pairs of random ids that share a prompt and follow a planted preference. Nothing is stored or downloaded.
+
+    Give a dict, keywords or both; a keyword wins. `Params` lists the keys, and each is an attribute afterwards.
+    """
+
+    def __init__(self, params: Mapping[str, Any] | None = None, **keywords: Any) -> None:
+        if not isinstance(params, Mapping | None):
+            raise SettingsError(f"params must be a dict, not {params!r}. Give other values as keywords.")
+        self._params = p = Params.of({**(params or {}), **keywords})
+        self._generator = PairGenerator(
+            p.vocab_size, p.max_sequence_length, p.seed, p.reserved, float(p.label_noise), float(p.length_bias)
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Params.__dataclass_fields__:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self._params, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in Params.__dataclass_fields__:  # it would have no effect
+            raise AttributeError(f"{name} cannot be changed. Make another {type(self).__name__}.")
+        super().__setattr__(name, value)
+
+    def create_dataloader(self) -> DataLoader:
+        """Dicts of the six `chosen_*` and `rejected_*` keys, int64 `[batch_size, max_sequence_length]`.
+
+        Under `torch.distributed` it serves this rank's share, unless a sampler of yours chooses the rows.
+        """
+        p = self._params
+        rows = Rows(self._generator, p)
+        choosing: dict[str, Any] = {"batch_sampler": p.batch_sampler}
+        if p.batch_sampler is None:
+            sampler = Order(rows, p) if p.sampler is None else p.sampler
+            choosing = {"sampler": sampler, "batch_size": p.batch_size, "drop_last": bool(p.drop_last)}
+        return DataLoader(
+            rows,
+            collate_fn=collate,
+            num_workers=p.num_workers,
+            pin_memory=bool(p.pin_memory),
+            timeout=p.timeout if p.num_workers else 0,  # torch refuses to wait for no worker
+            generator=torch.Generator().manual_seed(p.shuffle_seed),  # or each pass would draw from the global one
+            **choosing,
+        )
+
+    def true_reward(self, input_ids: Any) -> torch.Tensor:
+        """Good ids less bad ids, `[..., width]` -> float32 `[...]`. Prompts and padding are worth nothing."""
+        ids = torch.as_tensor(input_ids)
+        good, bad = (torch.isin(ids, torch.tensor(marked, device=ids.device)) for marked in self._generator.worth())
+        return (good.sum(-1) - bad.sum(-1)).float()
+
+    def prepare(self, kind: str = "dpo", cache_dir: str | os.PathLike[str] | None = None) -> "TokenizedDataset":
+        """Write the same rows to the cache, for every kind, layout and option of a `TokenizedDataset`."""
+        from rlhf_data.batching.dataset import TokenizedDataset
+
+        check_choice("kind", kind, STORED_KINDS)
+        p, stored, cache = self._params, STORED_KINDS[kind], Cache(cache_dir)
+
+        def build(folder: Path) -> dict[str, Any]:
+            width = p.max_sequence_length // (8 if stored == "prompt" else 2)
+            least = p.num_examples * (width * token_dtype(p.vocab_size).itemsize + ROW.itemsize)
+            if least > (free := shutil.disk_usage(folder).free):
+                raise CacheError(
+                    f"{p.num_examples:,} examples take over {format_size(least)}, and {cache.root} has "
+                    f"{format_size(free)} free. Lower num_examples, or use create_dataloader(), which stores nothing."
+                )
+            with progress("Generating", p.num_examples, " pairs") as bar:
+                rows = self._generator.encoded(p.num_examples, stored, bar.update)
+                tokens = {"vocab_size": p.vocab_size, "pad_id": p.input_pad_id}
+                return write_rows(folder, stored, {"synthetic": rows}, eos_id=None, **tokens)
+
+        key = make_key(["synthetic", VERSION, asdict(self._generator), p.num_examples, p.input_pad_id, stored])
+        return TokenizedDataset(Store(cache.obtain(key, build)[0]), kind, cache)
