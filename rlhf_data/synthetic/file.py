@@ -13,7 +13,7 @@ import orjson
 from rlhf_data.core.errors import SettingsError
 from rlhf_data.core.settings import check_choice, check_count
 from rlhf_data.host.console import progress
-from rlhf_data.host.files import aside
+from rlhf_data.host.outputs import writing
 from rlhf_data.synthetic.text import STYLES, check_fraction, text_pair
 
 _ROWS_PER_GROUP = 20_000
@@ -78,14 +78,10 @@ def write_pairs(path: Path, recipe: Recipe, force: bool = False) -> None:
     write = {".jsonl": _write_json_lines, ".parquet": _write_parquet}.get(path.suffix.lower())
     if write is None:
         raise SettingsError(f"Cannot tell a format from the name {path}. End it in .jsonl or .parquet.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with aside(path) as draft:
-            write(draft, _groups(recipe))
-            if not force and path.exists() and not filecmp.cmp(draft, path, shallow=False):
-                raise SettingsError(f"{path} exists and holds something else. Choose another name, or add --force.")
-    except OSError as error:
-        raise SettingsError(f"Cannot write {path}: {error.strerror or error}. Choose another --out.") from None
+    with writing(path, force=True) as draft:
+        write(draft, _groups(recipe))
+        if not force and path.is_file() and path.stat().st_size and not filecmp.cmp(draft, path, shallow=False):
+            raise SettingsError(f"{path} exists and holds something else. Choose another name, or add --force.")
 
 
 def _groups(recipe: Recipe) -> Iterator[list[Row]]:

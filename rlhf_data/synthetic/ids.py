@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from rlhf_data.batching.shuffling import mix
 from rlhf_data.core.example import Encoded, Flag
 
 VERSION = 1  # enters the cache key: raise it with any change to the rows
@@ -48,7 +49,7 @@ class PairGenerator:
 
     def pairs(self, row_ids: np.ndarray) -> Pairs:
         """The rows with these ids, `[rows]`."""
-        keys = _stream(_mix(_mix(np.array([self.seed], np.uint64)) + row_ids.astype(np.uint64)), 8).T
+        keys = _stream(mix(mix(np.array([self.seed], np.uint64)) + row_ids.astype(np.uint64)), 8).T
         least_prompt, most_prompt = max(1, self.width // 8), max(1, self.width // 4)
         prompt_lengths = _between(keys[0], least_prompt, most_prompt)
         # Noise swaps the two responses and changes nothing else.
@@ -135,23 +136,13 @@ def _windows(width: int) -> tuple[np.ndarray, np.ndarray]:
 
     Copying a row out of these is several times faster than computing it.
     """
-    tables = _stream(_mix(np.arange(3, dtype=np.uint64)), _OFFSETS + width).astype(np.uint32)
+    tables = _stream(mix(np.arange(3, dtype=np.uint64)), _OFFSETS + width).astype(np.uint32)
     return sliding_window_view(np.arange(2 * width) < width, width), sliding_window_view(tables, width, axis=1)
-
-
-def _mix(state: np.ndarray) -> np.ndarray:
-    """The output function of SplitMix64 (Steele, Lea and Flood, 2014), in place."""
-    state += _STEP
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        state ^= state >> shift
-        state *= factor
-    state ^= state >> 31
-    return state
 
 
 def _stream(keys: np.ndarray, count: int) -> np.ndarray:
     """`count` random uint64 for each key, `[..., count]`."""
-    return _mix(keys[..., None] + np.arange(count, dtype=np.uint64) * _STEP)
+    return mix(keys[..., None] + np.arange(count, dtype=np.uint64) * _STEP)
 
 
 def _bits(keys: np.ndarray, count: int) -> np.ndarray:
@@ -173,17 +164,3 @@ def _chance(keys: np.ndarray, probability: float) -> np.ndarray:
 
 def _count(mask: np.ndarray) -> np.ndarray:
     return np.bitwise_count(np.packbits(mask, axis=-1)).sum(axis=-1)
-
-
-def shuffled(positions: np.ndarray, count: int, seed: int, epoch: int) -> np.ndarray:
-    """Where a permutation of `range(count)` sends these positions: a Feistel network, repeated until in range."""
-    half = max(2, -(-(count - 1).bit_length() // 2))
-    keys = _stream(_mix(_mix(np.array([seed], np.uint64)) ^ np.uint64(epoch)), 6)[0]
-    row_ids, pending = positions.astype(np.uint64), np.arange(len(positions))
-    while len(pending):
-        left, right = np.divmod(row_ids[pending], 1 << half)
-        for key in keys:
-            left, right = right, left ^ (_mix(right ^ key) >> (64 - half))
-        row_ids[pending] = left << half | right
-        pending = pending[row_ids[pending] >= count]
-    return row_ids.astype(np.int64)

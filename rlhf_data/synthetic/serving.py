@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, Sampler, default_collate
 
+from rlhf_data.batching.shuffling import shuffled
 from rlhf_data.core.errors import SettingsError
-from rlhf_data.synthetic.ids import PairGenerator, before, shuffled
+from rlhf_data.synthetic.ids import PairGenerator, before
 from rlhf_data.synthetic.params import Params
 
 Batch = dict[str, torch.Tensor]
@@ -104,7 +105,7 @@ class Order(Sampler):
             )
 
     def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
+        self.epoch = operator.index(epoch)
 
     def __len__(self) -> int:
         count, batch_size = self._params.num_examples, self._params.batch_size
