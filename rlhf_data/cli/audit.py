@@ -1,0 +1,46 @@
+"""`rlhf-data audit`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from rlhf_data.cli import options
+from rlhf_data.cli.output import show, show_json
+from rlhf_data.host.console import say
+
+
+def audit(
+    entry: options.EntryName,
+    against: Annotated[str | None, Option(metavar="ENTRY", help="Look for this evaluation set's prompts.")] = None,
+    ngram: Annotated[int, Option(help="Tokens in a row that make two prompts overlap.")] = 13,
+    batch_size: Annotated[int, Option(help="For the cost of each layout.")] = 32,
+    fail_on: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FINDING[=MOST]",
+            help="Exit with 1 on this finding, or past a count or share: contradicting_pairs, duplicate_rows=2%, any.",
+        ),
+    ] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also write a page with plots and examples.")] = None,
+    cache_dir: options.CacheDir = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find repeats, contradictions, length bias and leaks before training."""
+    from rlhf_data.auditing.audit import audit as run
+    from rlhf_data.auditing.gate import Gate
+
+    gate = Gate.parse(fail_on or [], has_against=against is not None)
+    report = run(entry, against, ngram=ngram, batch_size=batch_size, cache_dir=cache_dir)
+    failures = gate.failures(report)
+    if html is not None:
+        report.write_html(html)
+        say(f"Wrote {html}.")
+    if as_json:
+        show_json({**report, "failed": list(failures)})
+    else:
+        show(str(report))
+    for failure in failures.values():
+        say(f"Failed: {failure}")
+    if failures:
+        raise Exit(1)

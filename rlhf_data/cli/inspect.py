@@ -1,0 +1,66 @@
+"""`rlhf-data inspect`."""
+
+import os
+import sys
+from itertools import islice
+from typing import Annotated, Any
+
+from typer import Option
+
+from rlhf_data.cache.entry import Entry
+from rlhf_data.cache.folder import Cache
+from rlhf_data.cli import options
+from rlhf_data.cli.output import show, show_json
+from rlhf_data.core.errors import SettingsError
+from rlhf_data.core.settings import check_count
+
+_ROWS = 3
+
+
+def inspect(
+    entry: options.EntryName,
+    row: Annotated[list[int] | None, Option(metavar="N", help="Show this row, counted from 0. Repeatable.")] = None,
+    dropped: Annotated[bool, Option("--dropped", help="List the dropped rows with their reasons.")] = False,
+    limit: Annotated[int | None, Option(help=f"How many to show. Default: {_ROWS} rows, or all dropped ones.")] = None,
+    colour: Annotated[
+        bool | None, Option("--color/--no-color", help="Default: on a terminal, unless NO_COLOR is set.")
+    ] = None,
+    cache_dir: options.CacheDir = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show rows as the model sees them, with the loss mask."""
+    from rlhf_data.cache.store import Store
+    from rlhf_data.inspection import LEGEND, Viewer, format_row
+
+    check_count("--limit", limit)
+    if row and (dropped or limit):
+        raise SettingsError("--row picks kept rows by number, so it goes with neither --dropped nor --limit.")
+    store = Store.open(Cache(cache_dir).locate(entry))
+    summary = {"path": str(store.entry.path), "kind": store.kind, "rows_kept": len(store)}
+    if dropped:
+        _show_dropped(store.entry, summary, limit, as_json)
+        return
+    viewer = Viewer(store)
+    views = [viewer.row(row_id) for row_id in row or range(min(limit or _ROWS, len(store)))]
+    if as_json:
+        show_json({**summary, "rows": views})
+        return
+    if colour is None:
+        colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    show(f"Entry {store.entry.key[:12]}: {len(views):,} of {len(store):,} rows   {LEGEND}")
+    for view in views:
+        print("\n" + format_row(view, colour))  # not `show`, which would spell out our own colour codes
+
+
+def _show_dropped(entry: Entry, summary: dict[str, Any], limit: int | None, as_json: bool) -> None:
+    from rlhf_data.inspection import one_line, place_of
+
+    rows, counts = islice(entry.dropped(), limit), entry.report.dropped
+    if as_json:
+        show_json({**summary, "reasons": counts, "dropped": list(rows)})
+        return
+    reasons = ", ".join(f"{reason} {count:,}" for reason, count in counts.items())
+    show(f"Dropped {sum(counts.values()):,} of {entry.report.rows_read:,} rows" + (f": {reasons}." if counts else "."))
+    for row in rows:
+        detail = row["detail"] or (f"{row['length']:,} tokens" if "length" in row else "")
+        show(f"{place_of(row)}  {row['reason']}  {one_line(detail)}".rstrip())
