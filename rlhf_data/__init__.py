@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rlhf_data.core.errors import CacheError, RLHFDataError, SettingsError, SourceError, TokenizerError
 
 if TYPE_CHECKING:
+    from rlhf_data.auditing.audit import audit
     from rlhf_data.batching.dataset import TokenizedDataset
     from rlhf_data.batching.logprobs import response_logprobs
     from rlhf_data.batching.masks import attention_mask
@@ -22,6 +23,7 @@ __all__ = [
     "TokenizedDatasetLoader",
     "TokenizerError",
     "attention_mask",
+    "audit",
     "response_logprobs",
 ]
 
@@ -30,6 +32,7 @@ _HOMES = {
     "DPOSyntheticDataProcessor": "rlhf_data.synthetic.processor",
     "TokenizedDataset": "rlhf_data.batching.dataset",
     "TokenizedDatasetLoader": "rlhf_data.loader",
+    "audit": "rlhf_data.auditing.audit",
     "attention_mask": "rlhf_data.batching.masks",
     "response_logprobs": "rlhf_data.batching.logprobs",
 }
