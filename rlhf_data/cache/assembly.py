@@ -11,14 +11,13 @@ from typing import Any, TextIO
 import numpy as np
 
 from rlhf_data.cache.entry import DROPPED
-from rlhf_data.cache.shard import DIGEST, ROW, SHARDS, Shard, token_dtype
+from rlhf_data.cache.shard import ROW, SHARDS, Shard, token_dtype
 from rlhf_data.cache.store import SELECTION
 from rlhf_data.core.example import Dropped, Encoded, Flag
 from rlhf_data.core.report import Report
 from rlhf_data.core.settings import Settings
 from rlhf_data.host.files import remove
 
-_KEPT, _DUPLICATE, _OVER_LIMIT = 0, 1, 2
 _ROWS_PER_SHARD = 16_384  # for rows that come as ids
 
 
@@ -52,23 +51,24 @@ class Assembly:
         self.folder, self.settings, self.source_names = folder, settings, source_names
         self._placed: list[_Placed] = []
         self._stored: Counter[int] = Counter()
-        self._full: set[int] = set()
 
     def add(self, shard: Shard, source: int, file: str, lines_before: int) -> None:
-        rows, digests = shard.index()
         light = Shard(shard.folder, shard.key, {**shard.summary, "dropped": len(shard.summary["dropped"])})
-        once = (rows["flags"] & Flag.ONCE).astype(bool)
-        self._placed.append(_Placed(light, source, file, lines_before, digests, once, shard.files()))
-        self._stored[source] += len(rows)
-        limit = self.settings.limit
-        if limit is not None and source not in self._full and self._stored[source] >= limit:
-            fates = zip(self._placed, self._fates()[0], strict=True)
-            if sum(int((fate == _KEPT).sum()) for placed, fate in fates if placed.source == source) >= limit:
-                self._full.add(source)
+        placed = _Placed(light, source, file, lines_before, *_identities(shard), shard.files())
+        self._placed.append(placed)
+        self._stored[source] += len(placed.digests)
 
-    def is_full(self, source: int) -> bool:
-        """Whether this source has given as many rows as `limit` allows."""
-        return source in self._full
+    def rows_wanted(self, shard: Shard, source: int) -> int | None:
+        """If this next shard would fill its source's `limit`: how many of its rows that takes."""
+        limit, (digests, once) = self.settings.limit, _identities(shard)
+        if limit is None or self._stored[source] + len(digests) < limit:
+            return None
+        *earlier, own = self._fates(_Placed(shard, source, "", 0, digests, once, {}))[0]
+        kept = sum(
+            int((~gone).sum()) for placed, gone in zip(self._placed, earlier, strict=True) if placed.source == source
+        )
+        wanted = int(np.cumsum(~own).searchsorted(limit - kept)) + 1
+        return wanted if wanted <= len(own) else None
 
     def finish(self, tokenizer: dict[str, Any], source_rows: Sequence[int | None] = ()) -> dict[str, Any]:
         """Write the entry's own files and return its description.
@@ -83,13 +83,13 @@ class Assembly:
             for placed, fate, repeat in zip(self._placed, fates, repeats, strict=True):
                 rows, _ = placed.shard.index()
                 dropped = _list_dropped(listing, placed, rows, fate)
-                kept = rows if not fate.any() else rows[fate == _KEPT]
-                tallies[placed.source].add(placed.shard.summary, len(kept), dropped, int(repeat[fate == _KEPT].sum()))
+                kept = rows[~fate] if fate.any() else rows
+                tallies[placed.source].add(placed.shard.summary, len(kept), dropped, int(repeat[~fate].sum()))
                 sizes.add(kept, self.settings.kind)
         for tally, count in zip(tallies, source_rows, strict=False):
             tally.source_rows = tally.source_rows if count is None else count
         if any(fate.any() for fate in fates):
-            np.flatnonzero(np.concatenate(fates) == _KEPT).astype("<i8").tofile(self.folder / SELECTION)
+            np.flatnonzero(~np.concatenate(fates)).astype("<i8").tofile(self.folder / SELECTION)
         files = {f"{SHARDS}/{name}": file for placed in self._placed for name, file in placed.files.items()}
         for path in (self.folder / SHARDS).iterdir():
             if f"{SHARDS}/{path.name}" not in files:
@@ -116,27 +116,14 @@ class Assembly:
             "files": files,
         }
 
-    def _fates(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Per shard: what becomes of each stored row, and whether it repeats an earlier one."""
-        if not self._placed:
+    def _fates(self, *more: _Placed) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Per shard and stored row: whether it is dropped as a duplicate, and whether it repeats an earlier one."""
+        if not (every := [*self._placed, *more]):
             return [], []
-        bounds = np.cumsum([len(placed.digests) for placed in self._placed])[:-1]
-        digests = np.concatenate([placed.digests for placed in self._placed])
-        unwanted = np.concatenate([placed.once for placed in self._placed]) | self.settings.dedup
-        fates = np.zeros(len(digests), np.uint8)
-        if self.settings.limit is None:
-            repeats = _repeats(digests)
-            fates[repeats & unwanted] = _DUPLICATE
-        else:
-            # Source by source, since a row past one source's limit must not make the next one's a duplicate.
-            repeats, seen, start = np.zeros(len(digests), bool), np.empty(0, DIGEST), 0
-            for count in self._stored.values():
-                own = slice(start, start := start + count)
-                repeats[own] = _repeats(np.concatenate([seen, digests[own]]))[len(seen) :]
-                fate = np.where(repeats[own] & unwanted[own], _DUPLICATE, _KEPT)
-                fate[np.cumsum(fate == _KEPT) - (fate == _KEPT) >= self.settings.limit] = _OVER_LIMIT
-                fates[own], seen = fate, np.concatenate([seen, digests[own][fate == _KEPT]])
-        return np.split(fates, bounds), np.split(repeats, bounds)
+        bounds = np.cumsum([len(placed.digests) for placed in every])[:-1]
+        repeats = _repeats(np.concatenate([placed.digests for placed in every]))
+        unwanted = np.concatenate([placed.once for placed in every]) | self.settings.dedup
+        return np.split(repeats & unwanted, bounds), np.split(repeats, bounds)
 
     def _column_types(self) -> dict[str, str]:
         """One type per kept column, so that every batch gives it alike. A null among floats becomes NaN."""
@@ -169,6 +156,12 @@ def write_rows(
     return assembly.finish({"vocab_size": vocab_size, "pad_id": pad_id, "eos_id": eos_id})
 
 
+def _identities(shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's digest, and whether only its first occurrence is wanted."""
+    rows, digests = shard.index()
+    return digests, (rows["flags"] & Flag.ONCE).astype(bool)
+
+
 def _repeats(digests: np.ndarray) -> np.ndarray:
     """Whether each digest occurred earlier. A plain sort finds the few that need a stable one."""
     ordered = np.sort(digests)
@@ -185,8 +178,7 @@ def _dropped_rows(placed: _Placed, rows: np.ndarray, fate: np.ndarray) -> Iterat
     if placed.shard.summary["dropped"]:
         summary = json.loads(placed.shard.data_path.with_suffix(".json").read_bytes())
         yield from map(Dropped._make, summary["dropped"])
-    for code, reason in ((_DUPLICATE, "duplicate"), (_OVER_LIMIT, "limit")):
-        yield from (Dropped(line, reason) for line in rows["line"][fate == code].tolist())
+    yield from (Dropped(line, "duplicate") for line in rows["line"][fate].tolist())
 
 
 def _list_dropped(listing: TextIO, placed: _Placed, rows: np.ndarray, fate: np.ndarray) -> Counter[str]:

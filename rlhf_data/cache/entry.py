@@ -30,7 +30,7 @@ class Entry:
         """Read the description, and check that no file is missing or has another size."""
         entry = cls.describe(path)
         if faults := entry.faults(read=False):
-            raise damaged(entry.path, faults[0])
+            raise DamagedEntry(entry.path, faults[0])
         return entry
 
     @classmethod
@@ -42,7 +42,7 @@ class Entry:
         try:
             data = (path / DESCRIPTION).read_bytes()
         except FileNotFoundError:
-            raise damaged(path, f"{DESCRIPTION} is missing") from None
+            raise DamagedEntry(path, f"{DESCRIPTION} is missing") from None
         return cls(path, parse_description(data, path))
 
     @property
@@ -78,10 +78,6 @@ class Entry:
         return faults
 
 
-def damaged(path: object, fault: str) -> DamagedEntry:
-    return DamagedEntry(f"The entry at {path} is damaged: {fault}. Prepare it again from its source, or copy it anew.")
-
-
 def parse_description(data: bytes, path: object) -> dict[str, Any]:
     try:
         description = json.loads(data)
@@ -93,11 +89,11 @@ def parse_description(data: bytes, path: object) -> dict[str, Any]:
         checksum = description.pop("checksum")
         names = [PurePosixPath(name) for name in description["files"]]
     except (ValueError, KeyError, TypeError, RecursionError):
-        raise damaged(path, f"{DESCRIPTION} cannot be read") from None
+        raise DamagedEntry(path, f"{DESCRIPTION} cannot be read") from None
     if checksum != digest_json(description):
-        raise damaged(path, f"{DESCRIPTION} does not match its checksum")
+        raise DamagedEntry(path, f"{DESCRIPTION} does not match its checksum")
     if any(name.is_absolute() or ".." in name.parts for name in names):
-        raise damaged(path, f"{DESCRIPTION} names a file outside the entry")
+        raise DamagedEntry(path, f"{DESCRIPTION} names a file outside the entry")
     return description
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rlhf_data.cache.entry import FORMAT_VERSION, Entry, damaged, seal
+from rlhf_data.cache.entry import FORMAT_VERSION, Entry, seal
 from rlhf_data.core.errors import CacheError, DamagedEntry
 from rlhf_data.host import locks
 from rlhf_data.host.console import say
@@ -77,10 +77,10 @@ class Cache:
         if not path.is_dir():
             return None
         if self.damage_mark(key).exists():
-            raise damaged(path, "it failed `cache verify`")
+            raise DamagedEntry(path, "it failed `cache verify`")
         entry = Entry.open(path)
         if entry.key != key:
-            raise damaged(path, f"it holds the entry {entry.key}")
+            raise DamagedEntry(path, f"it holds the entry {entry.key}")
         with suppress(OSError):
             os.utime(path)  # `prune` goes by last use
         return entry
@@ -102,7 +102,7 @@ class Cache:
                 if not refresh and (entry := self.find(key)):
                     return entry, True
             except DamagedEntry as error:
-                say(f"{str(error).rpartition('. Prepare')[0]}. Building it again.")
+                say(f"The entry {key[:12]} is damaged: {error.fault}. Building it again.")
             draft = self.drafts / key
             if refresh or not resume:
                 remove(draft)

@@ -18,7 +18,7 @@ import numpy as np
 import orjson
 import xxhash
 
-from rlhf_data.core.example import ID_BYTES, Encoded, Flag
+from rlhf_data.core.example import ID_BYTES, Encoded, Example, Flag
 from rlhf_data.host.digest import digest_bytes, digest_file, digest_json
 from rlhf_data.host.files import aside
 
@@ -152,7 +152,11 @@ def _starts(pieces: Sequence[bytes]) -> np.ndarray:
 
 
 def _pack_text(texts: Sequence[Any]) -> bytes:
-    kept = [[row, t.prompt, t.responses, t.tools, t.template_kwargs] for row, t in enumerate(texts) if t is not None]
+    kept = [
+        (row, text.prompt, text.responses, text.tools, text.template_kwargs) if type(text) is Example else (row, text)
+        for row, text in enumerate(texts)
+        if text is not None
+    ]
     if not kept:
         return b""
     import zstandard

@@ -11,9 +11,9 @@ import orjson
 from rlhf_data.cache.entry import DESCRIPTION, Entry
 from rlhf_data.cache.shard import ROW, SECTIONS, SHARDS
 from rlhf_data.core.errors import CacheError
-from rlhf_data.core.example import Example, Gap
+from rlhf_data.core.example import Example, Gap, Outline
 from rlhf_data.host import locks
-from rlhf_data.host.mapping import map_files
+from rlhf_data.host.mapping import map_files, release_pages
 
 SELECTION = "selection.bin"
 
@@ -106,19 +106,26 @@ class Store:
         shard = self._shards[self._places(ids)[0][0]]
         return shard["file"], shard["lines_before"] + int(self.locate(ids)[0]["line"][0])
 
-    def saved_text(self) -> Iterator[Example | None]:
-        """For each row in order: its text, or None if that is to be had from its ids."""
+    def saved_text(self, ids: np.ndarray) -> Iterator[Example | Outline | None]:
+        """What each row keeps of its text beside its ids. Rising ids unpack each shard once."""
         import zstandard
 
-        bounds = np.append(self._firsts, self._counts.sum())
-        if self._selection is not None:
-            bounds = np.searchsorted(self._selection, bounds)
-        for shard in range(len(self._shards)):
-            packed = self._section("text", shard).tobytes()
-            saved = {place: rest for place, *rest in orjson.loads(zstandard.decompress(packed))} if packed else {}
-            for place in self._places(np.arange(bounds[shard], bounds[shard + 1]))[1].tolist():
-                text = saved.get(place)
-                yield text and Example(0, text[0], tuple(text[1]), text[2], text[3])
+        current, saved = None, {}
+        for shard, place in zip(*(array.tolist() for array in self._places(ids)), strict=True):
+            if shard != current:
+                current, packed = shard, self._section("text", shard).tobytes()
+                saved = {row: rest for row, *rest in orjson.loads(zstandard.decompress(packed))} if packed else {}
+            match saved.get(place):
+                case [prompt, responses, tools, template_kwargs]:
+                    yield Example(0, prompt, tuple(responses), tools, template_kwargs)
+                case [outline]:
+                    yield tuple(outline)
+                case _:
+                    yield None
+
+    def release(self) -> None:
+        """Give back the pages that were read, so that a scan of a large entry does not pile up in memory."""
+        release_pages(self._bytes)
 
     def _places(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's shard and its place there."""

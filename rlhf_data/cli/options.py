@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from rlhf_data.core.errors import SettingsError
+from rlhf_data.core.settings import assignments  # noqa: F401
 
 Sources = Annotated[
     list[str] | None,
@@ -26,19 +27,7 @@ Columns = Annotated[
 Keep = Annotated[list[str] | None, Option(metavar="COLUMN", help="Carry this column into the batches.")]
 Labels = Annotated[str | None, Option(help="What the labels mean, as in first=1,second=2,tie=0.")]
 TextAs = Annotated[str | None, Option(help="Read strings as chat turns or as plain text: chat or plain.")]
-
-
-def assignments(flag: str, values: list[str] | str | None) -> dict[str, str]:
-    """Parse `a=b` items: those of a repeated flag, or of one string with commas."""
-    parsed = {}
-    for item in values.split(",") if isinstance(values, str) else values or ():
-        name, equals, value = (part.strip() for part in item.partition("="))
-        if not (name and equals):
-            raise SettingsError(f"{flag} takes NAME=VALUE, not {item!r}.")
-        if name in parsed:
-            raise SettingsError(f"{flag} gives {name} twice. Keep one.")
-        parsed[name] = value
-    return parsed
+StorageOptions = Annotated[str | None, Option(metavar="JSON", help="For URLs: keys, endpoint and the like.")]
 
 
 def json_object(flag: str, text: str | None) -> dict[str, Any]:
@@ -47,5 +36,5 @@ def json_object(flag: str, text: str | None) -> dict[str, Any]:
     except ValueError:
         value = None
     if not isinstance(value, dict):
-        raise SettingsError(f"""{flag} takes a JSON object, such as '{{"name": "value"}}', not {text!r}.""")
+        raise SettingsError(f"""{flag} takes a JSON object, such as '{{"name": "value"}}', with its quotes.""")
     return value

@@ -23,3 +23,10 @@ class CacheError(RLHFDataError):
 
 class DamagedEntry(CacheError):
     """An entry's files are not the ones it was published with."""
+
+    def __init__(self, path: object, fault: str) -> None:
+        super().__init__(path, fault)
+        self.path, self.fault = path, fault
+
+    def __str__(self) -> str:
+        return f"The entry at {self.path} is damaged: {self.fault}. Prepare it again from its source, or copy it anew."

@@ -51,6 +51,9 @@ class Flag:
 
 ID_BYTES = 4
 Gap = tuple[int, int, int]  # response (0 or 1), then start and stop counted from that response's first token
+# Where a chat row's contents lie in its decoded text: the prompt's roles, the characters before each content and
+# after the reply, and the characters in each of the prompt's contents.
+Outline = tuple[tuple[str, ...], tuple[int, ...], tuple[int, ...]]
 
 
 class Encoded(NamedTuple):
@@ -64,6 +67,10 @@ class Encoded(NamedTuple):
     margin: float | None = None
     gaps: tuple[Gap, ...] = ()
     columns: dict[str, Any] | None = None
-    # What turns ids back into text: a plain prompt's length in characters, or a chat prompt's in messages.
+    # What turns ids back into text: a plain prompt's length in characters, a chat row's outline, or the row itself.
     prompt_size: int = 0
-    text: Example | None = None  # the row itself, where that is not enough
+    text: Example | Outline | None = None
+
+    def tokens(self) -> tuple[Any, ...]:
+        """What the model is given of this row."""
+        return self.line, self.prompt, self.first, self.second, self.flags, self.gaps

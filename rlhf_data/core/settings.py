@@ -1,9 +1,13 @@
 """Everything a user can choose that shapes an entry's content."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from rlhf_data.core.errors import SettingsError
+
+# Part of every key. Raise it with any change that reads a row otherwise, or gives it other ids, masks or fate.
+RULES_VERSION = 1
 
 # What a user asks for -> what is stored. Comparison and DPO are two views of one entry.
 STORED_KINDS = {"dpo": "pair", "comparison": "pair", "prompt": "prompt", "unpaired": "unpaired", "sft": "sft"}
@@ -19,6 +23,21 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
     """Refuse anything but None or a whole number from `least` up."""
     if value is not None and (isinstance(value, bool) or not hasattr(value, "__index__") or value < least):
         raise SettingsError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def assignments(flag: str, values: Mapping[str, Any] | Sequence[str] | str | None) -> dict[str, str]:
+    """A mapping, `a=b` items, or one string of them with commas, as a sorted dict of strings."""
+    if isinstance(values, Mapping):
+        return dict(sorted((str(name), str(value)) for name, value in values.items()))
+    parsed = {}
+    for item in values.split(",") if isinstance(values, str) else values or ():
+        name, equals, value = (part.strip() for part in item.partition("="))
+        if not (name and equals):
+            raise SettingsError(f"{flag} takes NAME=VALUE, not {item!r}.")
+        if name in parsed:
+            raise SettingsError(f"{flag} gives {name} twice. Keep one.")
+        parsed[name] = value
+    return dict(sorted(parsed.items()))
 
 
 @dataclass(frozen=True)

@@ -35,3 +35,8 @@ def map_files(paths: Sequence[Path], sizes: Sequence[int]) -> tuple[np.ndarray, 
                 if mapped != address:
                     raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(path))
     return region, starts
+
+
+def release_pages(region: np.ndarray) -> None:
+    """Drop a region of `map_files` from this process's memory. It is read again from the files when needed."""
+    _libc.madvise(ctypes.c_void_p(region.ctypes.data), ctypes.c_size_t(region.nbytes), mmap.MADV_DONTNEED)

@@ -1,0 +1,80 @@
+"""Move entries to and from an object store. The description goes last, so a broken copy is no entry."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rlhf_data.cache.entry import DESCRIPTION, Entry, parse_description
+from rlhf_data.cache.folder import KEY, Cache
+from rlhf_data.core.errors import CacheError, DamagedEntry
+from rlhf_data.host.files import remove, sync
+from rlhf_data.sources.remote import is_url, open_url, redact, remote_errors
+
+
+def push(path: Path, url: str, storage_options: Mapping[str, Any] | None = None) -> str:
+    """Copy a verified entry to `url/KEY`, and return that address without its credentials."""
+    entry = Entry.open(path)
+    if faults := entry.faults(read=True):
+        raise DamagedEntry(entry.path, faults[0])
+    files = entry.description["files"]
+    with remote_errors(url, storage_options, "write to"):
+        system, root = _open(url, storage_options)
+        root = root if root.endswith(f"/{entry.key}") else f"{root}/{entry.key}"
+        if system.exists(f"{root}/{DESCRIPTION}"):
+            system.rm_file(f"{root}/{DESCRIPTION}")
+        system.put([str(entry.path / name) for name in files], [f"{root}/{name}" for name in files])
+        system.invalidate_cache()
+        sizes = system.sizes([f"{root}/{name}" for name in files])
+        if sizes != [file["size"] for file in files.values()]:
+            raise CacheError(f"The copy at {redact(url)} came out incomplete. Push it again.")
+        system.pipe_file(f"{root}/{DESCRIPTION}", (entry.path / DESCRIPTION).read_bytes())
+    return f"{redact(url).rstrip('/').removesuffix(f'/{entry.key}')}/{entry.key}"
+
+
+def pull(cache: Cache, url: str, storage_options: Mapping[str, Any] | None = None) -> list[tuple[Entry, bool]]:
+    """Fetch the entry at `url`, or all that were pushed to it. Says of each whether the cache had it already."""
+    with remote_errors(url, storage_options):
+        system, root = _open(url, storage_options)
+        if system.isfile(f"{root}/{DESCRIPTION}"):
+            roots = [root]
+        else:
+            names = sorted(name.rstrip("/").rpartition("/")[2] for name in system.ls(root, detail=False))
+            roots = [f"{root}/{name}" for name in names if KEY.fullmatch(name)]
+            roots = [folder for folder in roots if system.isfile(f"{folder}/{DESCRIPTION}")]
+        descriptions = [system.cat_file(f"{folder}/{DESCRIPTION}") for folder in roots]
+    if not roots:
+        raise CacheError(f"There is no whole entry at {redact(url)}. Check the URL, or push the entry again.")
+
+    def fetch(folder: str, data: bytes) -> tuple[Entry, bool]:
+        description = parse_description(data, redact(url))
+        if not KEY.fullmatch(key := str(description.get("key"))):
+            raise DamagedEntry(redact(url), f"{DESCRIPTION} has no key")
+        with cache.writing(key):
+            with suppress(DamagedEntry):
+                if (entry := cache.find(key)) and not entry.faults(read=True):
+                    return entry, True
+            draft, names = cache.drafts / key, list(description["files"])
+            remove(draft)
+            try:
+                for name in names:
+                    (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                with remote_errors(url, storage_options):
+                    system.get([f"{folder}/{name}" for name in names], [str(draft / name) for name in names])
+                if faults := Entry(draft, description).faults(read=True):
+                    raise DamagedEntry(redact(url), faults[0])
+                (draft / DESCRIPTION).write_bytes(data)
+                for path in (*draft.rglob("*"), draft):
+                    sync(path)
+                return cache.publish(draft, key), False
+            finally:
+                remove(draft)
+
+    return list(map(fetch, roots, descriptions))
+
+
+def _open(url: str, storage_options: Mapping[str, Any] | None) -> tuple[Any, str]:
+    url = url if is_url(url) else f"file://{Path(url).expanduser().absolute()}"
+    folders = {"auto_mkdir": True} if url.startswith("file://") else {}
+    system, root = open_url(url, {**folders, **(storage_options or {})})
+    return system, root.rstrip("/")

@@ -1,0 +1,150 @@
+"""List, verify, remove and prune. Only what the cache itself made is ever deleted."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from rlhf_data.cache.entry import DESCRIPTION, Entry
+from rlhf_data.cache.folder import KEY, Cache
+from rlhf_data.core.errors import CacheError, DamagedEntry
+from rlhf_data.host import locks
+from rlhf_data.host.console import say
+from rlhf_data.host.files import remove
+
+
+@dataclass(frozen=True)
+class Item:
+    """An entry, whole or not, or what an interrupted build left."""
+
+    path: Path
+    used: float
+    files: dict[int, int]  # inode -> size, since entries share shards as hard links
+    description: dict[str, Any]  # empty if it cannot be read
+
+    @classmethod
+    def at(cls, path: Path) -> "Item":
+        description, files, used = {}, {}, 0.0
+        with suppress(CacheError, OSError):
+            description = Entry.describe(path).description
+        with suppress(FileNotFoundError):  # another process is removing it
+            used = path.stat().st_mtime
+            files = {(status := file.lstat()).st_ino: status.st_size for file in path.rglob("*") if file.is_file()}
+        return cls(path, used, files, description)
+
+    @property
+    def key(self) -> str:
+        return self.path.name[:32]
+
+    @property
+    def is_draft(self) -> bool:
+        return self.path.parent.name == "drafts"
+
+    def describe(self) -> dict[str, Any]:
+        report = self.description.get("report", {})
+        return {
+            "key": self.key,
+            "path": str(self.path),
+            "type": "unfinished" if self.is_draft else self.description.get("type", "unreadable"),
+            "kind": self.description.get("kind"),
+            "parent": self.description.get("parent"),
+            "sources": [source["name"] for source in report.get("sources", [])],
+            "rows": report.get("rows_kept"),
+            "size": sum(self.files.values()),
+            "last_used": datetime.fromtimestamp(self.used, UTC).isoformat(timespec="seconds"),
+        }
+
+
+def items(cache: Cache, drafts: bool = False) -> list[Item]:
+    """The least recently used come first."""
+    paths = cache.paths()
+    if drafts:
+        paths += [path for path in cache.drafts.glob("*") if KEY.fullmatch(path.name.removesuffix(".old"))]
+    return sorted(map(Item.at, paths), key=lambda item: item.used)
+
+
+def size_on_disk(found: list[Item]) -> int:
+    return sum({inode: size for item in found for inode, size in item.files.items()}.values())
+
+
+def verify(path: Path) -> list[str]:
+    """Read every byte, and return the faults. A damaged entry is marked, so that the next use rebuilds it."""
+    try:
+        entry = Entry.describe(path)
+    except DamagedEntry as error:
+        return [error.fault]
+    except CacheError as error:
+        return [str(error)]
+    faults, cache = entry.faults(read=True), Cache.around(entry)
+    if path == cache.entries / entry.key:
+        with suppress(OSError):  # the cache is read-only
+            if faults:
+                cache.damage_mark(entry.key).parent.mkdir(exist_ok=True)
+                cache.damage_mark(entry.key).touch()
+            else:
+                cache.damage_mark(entry.key).unlink(missing_ok=True)
+    return faults
+
+
+def remove_entries(cache: Cache, paths: list[Path]) -> list[Item]:
+    """Remove these entries, and those derived from them."""
+    for path in paths:
+        if not (KEY.fullmatch(path.name) and path.parent.resolve() == cache.entries.resolve()):
+            raise CacheError(f"{path} is no entry of the cache {cache.root}, so it stays. Check --cache-dir.")
+    keys = {path.name for path in paths}
+    removed = [item for item in items(cache) if {item.key, item.description.get("parent")} & keys]
+    for item in removed:
+        with cache.writing(item.key), locks.if_free(item.path / DESCRIPTION) as unread:
+            if not unread:
+                say(f"{item.key[:12]} is open in a running program, which keeps its rows but cannot open it again.")
+            cache.discard(item.key)
+    return removed
+
+
+def prune(cache: Cache, age: float | None, size: int | None, dry_run: bool) -> tuple[list[Item], list[Item], int]:
+    """Remove what was last used over `age` seconds ago, then the least recently used until `size` bytes are left.
+
+    Returns what was removed, what was spared because it is in use, and the bytes freed.
+    """
+    found = items(cache, drafts=True)
+    links = Counter(inode for item in found for inode in item.files)
+    total = left = size_on_disk(found)
+    removed: dict[Path, Item] = {}
+    spared = []
+    for item in found:
+        old = age is not None and time.time() - item.used >= age
+        if item.path in removed or not (old or (size is not None and left > size)):
+            continue
+        family = [item] if item.is_draft else [item, *(o for o in found if o.description.get("parent") == item.key)]
+        with _unused(cache, family) as unused:
+            if not unused:
+                spared.append(item)
+                continue
+            for member in (member for member in family if member.path not in removed):
+                if not dry_run:
+                    _delete(cache, member)
+                removed[member.path] = member
+                links.subtract(member.files.keys())
+                left -= sum(size for inode, size in member.files.items() if not links[inode])
+    return list(removed.values()), spared, total - left
+
+
+def _delete(cache: Cache, item: Item) -> None:
+    try:
+        remove(item.path) if item.is_draft else cache.discard(item.key)
+    except OSError as error:
+        raise CacheError(f"Cannot remove {item.path}: {error.strerror}. Run this as the cache's owner.") from None
+
+
+@contextmanager
+def _unused(cache: Cache, family: list[Item]) -> Iterator[bool]:
+    """Whether nobody builds or reads these, or reads the entry that they come from. Nobody can start meanwhile."""
+    keys = {item.key for item in family}
+    read = {key for item in family if not item.is_draft for key in (item.key, item.description.get("parent")) if key}
+    paths = [*map(cache.lock_path, keys), *(cache.entries / key / DESCRIPTION for key in read)]
+    with ExitStack() as stack:
+        yield all(stack.enter_context(locks.if_free(path)) for path in paths)
