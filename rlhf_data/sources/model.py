@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from rlhf_data.core.errors import SourceError
 from rlhf_data.core.example import Dropped, Example
 
+VERSION = 1  # of the readers and dialects. It enters every digest: raise it when one reads a file differently.
 CHUNK_BYTES = 8 << 20  # of text. Tests lower it, so read it as `model.CHUNK_BYTES` when it is needed.
 
 
@@ -49,6 +51,7 @@ class Source:
     files: Callable[[], Sequence[File]]  # called only on a miss
     check_unchanged: Callable[[], None] = lambda: None  # called after the last chunk; raises `SourceError`
     rows_before_hook: Callable[[], int | None] = lambda: None  # called after `files`; None without a hook
+    alone: bool = True  # False among several sources, which need not all have every column that the user names
 
 
 @dataclass
@@ -60,3 +63,11 @@ class Reading:
     notes: dict[str, int] = field(default_factory=dict)
     dialects: dict[str, int] = field(default_factory=dict)  # name -> source rows
     unused_columns: set[str] = field(default_factory=set)  # those that hold text
+
+
+def out_of_reach(name: str, error: OSError) -> SourceError:
+    """For a chunk whose file a worker cannot open."""
+    return SourceError(
+        f"Cannot read {name} any more: {error.strerror or error}. It must stay in place while it is read, "
+        "and on a cluster every node must see it at the same path."
+    )

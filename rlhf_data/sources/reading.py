@@ -1,31 +1,270 @@
-"""Records -> examples."""
+"""Records -> examples, one chunk at a time. No row's reading depends on the other rows of its chunk."""
 
+import json
+from collections import Counter
+from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
-from rlhf_data.core.example import Dropped, Example
+from rlhf_data.core.example import Dropped, Example, Text
 from rlhf_data.core.settings import Settings
+from rlhf_data.sources.dialects.columns import Layout, Path, path_of, value_at
+from rlhf_data.sources.dialects.messages import messages_of
+from rlhf_data.sources.dialects.prompts import Prompt
+from rlhf_data.sources.dialects.responses import chosen_and_rejected, dialect_of
+from rlhf_data.sources.dialects.row import Context, Found, Pair, Row
+from rlhf_data.sources.dialects.values import Unfit, bounded, holds_text, structure_of, text_of
 from rlhf_data.sources.model import Reading, Records, Source
+
+# For the summary.
+NOTES = {
+    "better_not_safer": "judged by better_response_id; for safety add --column winner=safer_response_id",
+    "column_not_in_source": "from a source that lacks a column named in --column or --keep",
+    "empty_prompt": "have no prompt",
+    "equal_scores": "name a winner, though both scores are equal",
+    "responses_start_with_prompt": "have responses that both start with the prompt; unlike most rows, so it was kept",
+    "scores_disagree": "name a winner whose score is the lower, so the margin is negative",
+    "turns_after_last_reply": "go on after the assistant's last reply; those turns were left out",
+    "unreadable_score": "have a score that is no number, so they have no margin",
+    "unscored_response": "have a response with no score or no text, which was left out",
+}
+_TRL_FIELDS = ("prompt", "chosen", "rejected")
 
 
 def plan_reading(source: Source, settings: Settings) -> Any:
-    return {}
+    """Take the decisions that need a view of the data. The result is a small JSON value."""
+    from rlhf_data.sources.planning import plan
+
+    return plan(source, settings)
 
 
 def read_examples(records: Records, plan: Any, settings: Settings) -> Reading:
-    reading = Reading(dropped=list(records.broken), dialects={"chosen/rejected": len(records.rows)})
-    for line, row in records.rows:
-        prompt = row.get("prompt", "")
-        sides = [row[name] for name in ("chosen", "rejected", "completion") if row.get(name) is not None]
-        kept = {name: row.get(name) for name in settings.keep} or None
-        if settings.kind == "prompt":
-            reading.examples.append(Example(line, prompt, (), columns=kept, once=len(sides) == 2))
-        elif len(sides) < (2 if settings.kind == "pair" else 1):
-            reading.dropped.append(Dropped(line, "missing_field", "no response"))
-        elif settings.kind == "pair":
-            reading.examples.append(Example(line, prompt, tuple(sides), margin=row.get("margin"), columns=kept))
-        elif settings.kind == "sft":
-            reading.examples.append(Example(line, prompt, (sides[0],), columns=kept))
+    reader = Reader(plan, settings)
+    reader.reading.dropped += records.broken
+    reader.read(records.rows)
+    return reader.finish(len(records.rows))
+
+
+class Shape:
+    """What is worked out once for all rows with the same columns."""
+
+    def __init__(self, columns: tuple[str, ...], nulls: tuple[str, ...], plan: Any, settings: Settings) -> None:
+        self.layout = layout = Layout(columns, nulls, plan["columns"])
+        self.dialect = dialect_of(layout, settings.kind)
+        self.kept = [(name, path_of(columns, name)) for name in settings.keep]
+        self.used = [*layout.paths.values(), *(path for _, path in self.kept if path)]
+        self.unwatched = [column for column in layout.spare if (column,) not in self.used]  # not yet seen with text
+        self.direct = None
+        usual = layout.paths.keys() == set(_TRL_FIELDS) and not layout.nested and not settings.keep
+        if usual and settings.kind == "pair" and self.dialect and self.dialect[1] is chosen_and_rejected:
+            self.direct = itemgetter(*(layout.paths[field][0] for field in _TRL_FIELDS))
+
+
+class Reader:
+    def __init__(self, plan: Any, settings: Settings) -> None:
+        self.plan, self.settings, self.reading = plan, settings, Reading()
+        self.context = Context(settings, plan, Counter())
+        self.shapes: dict[Any, Shape] = {}
+        self.dialects: Counter[tuple[str, str]] = Counter()
+
+    def shape_of(self, record: dict[str, Any]) -> Shape:
+        columns = tuple(record)
+        nulls = tuple(name for name, value in record.items() if value is None) if None in record.values() else ()
+        key = (columns, nulls) if nulls else columns
+        if (shape := self.shapes.get(key)) is None:
+            if len(self.shapes) > 4096:  # a file with new keys in every row
+                self.shapes.clear()
+            shape = self.shapes[key] = Shape(columns, nulls, self.plan, self.settings)
+        return shape
+
+    def read(self, rows: list[tuple[int, dict[str, Any]]]) -> None:
+        """Rows in TRL's own two forms, by far the most common, skip the general path and give what it would."""
+        keep, plain, chat = self.reading.examples.append, 0, 0
+        strings_stay = self.settings.text_as != "chat"
+        for line, record in rows:
+            shape = self.shape_of(record)
+            if shape.unwatched:
+                self._watch(shape, record)
+            if shape.direct:
+                prompt, chosen, rejected = shape.direct(record)
+                if type(prompt) is type(chosen) is type(rejected) is str:
+                    if strings_stay and not chosen.startswith(prompt) and "Human:" not in chosen[:16]:
+                        keep(Example(line, prompt, (chosen, rejected)))
+                        plain += 1
+                        continue
+                elif _is_usual_chat(prompt, chosen, rejected):
+                    keep(Example(line, prompt, (chosen, rejected)))
+                    chat += 1
+                    continue
+            self.read_row(line, record, shape)
+        self.dialects.update({("chosen/rejected", "plain"): plain, ("chosen/rejected", "chat"): chat})
+
+    def read_row(self, line: int, record: dict[str, Any], shape: Shape) -> None:
+        reading = self.reading
+        if shape.dialect is None:
+            reading.dropped.append(Dropped(line, "missing_field", "the row has no prompt and no response"))
+            return
+        row = Row(shape.layout.fields(record), shape.layout, self.context)
+        try:
+            found = shape.dialect[1](row)
+            prompt = Prompt(row)
+            extras: dict[str, Any] = {"tools": prompt.tools} if prompt.tools else {}
+            if "chat_template_kwargs" in row.fields:
+                given = structure_of(row.take("chat_template_kwargs"), "chat_template_kwargs", dict)
+                extras["template_kwargs"] = bounded(given, "chat_template_kwargs")
+            if shape.kept:
+                extras["columns"] = {name: path and bounded(value_at(record, path), name) for name, path in shape.kept}
+            made = (
+                _single(line, row, found, prompt, extras)
+                if found.pairs is None
+                else _pairs(line, row, found, prompt, extras)
+            )
+        except Unfit as unfit:
+            reading.dropped.append(Dropped(line, *unfit.args))
         else:
-            for side, good in zip(sides, (row.get("label", True), False), strict=False):
-                reading.examples.append(Example(line, prompt, (side,), desirable=good, columns=kept))
-    return reading
+            for outcome in made:
+                if type(outcome) is Example:
+                    reading.examples.append(outcome)
+                elif type(outcome) is Dropped:
+                    reading.dropped.append(outcome)
+            if row.fields and row.style:
+                self._left_over(row, shape)
+        self.dialects[shape.dialect[0], row.style] += 1
+
+    def _watch(self, shape: Shape, record: dict[str, Any]) -> None:
+        for column in shape.unwatched:
+            if type(record[column]) not in (int, float, bool) and holds_text(record[column]):
+                self.reading.unused_columns.update(_unused(record[column], (column,), shape.used))
+                shape.unwatched = [other for other in shape.unwatched if other != column]
+
+    def _left_over(self, row: Row, shape: Shape) -> None:
+        for field, value in row.fields.items():
+            if type(value) not in (int, float, bool) and (path := shape.layout.paths.get(field)):
+                name = ".".join(path)
+                if name not in self.reading.unused_columns and holds_text(value):
+                    self.reading.unused_columns.update(_unused(value, path, [kept for _, kept in shape.kept if kept]))
+
+    def finish(self, rows: int) -> Reading:
+        reading = self.reading
+        reading.dropped.sort(key=itemgetter(0))
+        if self.plan["lacks_columns"]:
+            self.context.notes["column_not_in_source"] = rows
+        reading.notes = dict(+self.context.notes)
+        # A row that was dropped before its text was looked at has no style, and is not counted here.
+        reading.dialects = {
+            f"{name} ({style})": count for (name, style), count in self.dialects.items() if style and count
+        }
+        return reading
+
+
+def _is_usual_chat(prompt: Any, chosen: Any, rejected: Any) -> bool:
+    """Whether these are clean turns that end with the user's, and one clean reply on each side."""
+    try:
+        if not (type(prompt) is type(chosen) is type(rejected) is list and len(chosen) == len(rejected) == 1):
+            return False
+        for turn in prompt:
+            if (
+                len(turn) != 2
+                or turn["role"] not in ("user", "assistant", "system")
+                or type(turn["content"]) is not str
+            ):
+                return False
+        first, second = chosen[0], rejected[0]
+        return (
+            prompt[-1]["role"] == "user"
+            and first["role"] == second["role"] == "assistant"
+            and type(first["content"]) is type(second["content"]) is str
+            and len(first) == len(second) == 2
+        )
+    except (KeyError, IndexError, TypeError):
+        return False
+
+
+def _unused(value: Any, path: Path, used: list[Path]) -> Iterator[str]:
+    """The name of a value with text in it or, if parts of it are used, the names of its other parts."""
+    inside = [other for other in used if other[: len(path)] == path]
+    if not inside:
+        if holds_text(value):
+            yield ".".join(path)
+    elif path not in inside and type(value) is dict:
+        for key, inner in value.items():
+            yield from _unused(inner, (*path, key), inside)
+
+
+Outcome = Example | Dropped
+
+
+def _pairs(line: int, row: Row, found: Found, prompt: Prompt, extras: dict[str, Any]) -> list[Outcome]:
+    if row.settings.kind == "prompt":
+        present = [response for response in found.responses if response is not None]
+        return [Example(line, _prompt_alone(prompt, present), (), once=True, **extras)]
+    outcomes: list[Outcome] = []
+    for pair in found.pairs or ():
+        try:
+            outcomes += _pair(line, row, found, pair, prompt, extras)
+        except Unfit as unfit:
+            outcomes.append(Dropped(line, *unfit.args))
+    return outcomes
+
+
+def _pair(line: int, row: Row, found: Found, pair: Pair, prompt: Prompt, extras: dict[str, Any]) -> list[Outcome]:
+    if pair.tie:
+        raise Unfit("tie", "neither response is preferred")
+    kind, sides = row.settings.kind, [found.responses[pair.better], found.responses[pair.worse]]
+    if kind == "sft" and sides[1] is None and sides[0] is not None:
+        sides.pop()
+    text, responses = prompt.before(sides, ["the chosen response", "the rejected response"][: len(sides)])
+    if kind == "pair":
+        return [Example(line, text, tuple(responses), margin=pair.margin, **extras)]
+    if kind == "sft":
+        return [Example(line, text, (responses[0],), **extras)]
+    if responses[0] == responses[1]:
+        return [Dropped(line, "identical", "one response cannot be both good and bad")] * 2
+    return [Example(line, text, (side,), desirable=side is responses[0], **extras) for side in responses]
+
+
+def _prompt_alone(prompt: Prompt, responses: list[Any]) -> Text:
+    """The responses only show where the prompt ends, so a broken one need not cost a prompt that has a column."""
+    try:
+        return prompt.before(responses, ["a response"] * len(responses))[0]
+    except Unfit:
+        if not prompt.text and not (prompt.turns and prompt.turns[-1]["role"] != "assistant"):
+            raise
+        return prompt.before([], [])[0]
+
+
+def _single(line: int, row: Row, found: Found, prompt: Prompt, extras: dict[str, Any]) -> list[Outcome]:
+    kind, response = row.settings.kind, found.responses[0]
+    if kind == "pair":
+        raise Unfit("missing_field", "there is no pair of responses")
+    if kind == "unpaired" and found.desirable is None:
+        raise Unfit("missing_field", "there is no label to say whether the response is good")
+    if kind == "sft" and found.desirable is False:
+        raise Unfit("undesirable", "a bad response is no demonstration")
+
+    if response is None:
+        text, responses = prompt.conversation(every_reply=kind == "sft" and found.desirable is None)
+    elif kind == "prompt" and not _is_chat(response):
+        text = prompt.conversation(every_reply=False)[0]
+        as_json = isinstance(response, dict | list)
+        responses = [
+            json.dumps(bounded(response, "answer"), ensure_ascii=False) if as_json else text_of(response, "answer")
+        ]
+    else:
+        text, responses = prompt.before([response], ["the response"])
+
+    if kind == "prompt":
+        answers = [answer if isinstance(answer, str) else answer[-1]["content"] for answer in responses]
+        judged = found.desirable is not None  # such a set has each prompt several times, with good and bad responses
+        once = judged or row.plan["paired"]
+        return [Example(line, text, () if judged else tuple(filter(None, answers)), once=once, **extras)]
+    if not responses:
+        raise Unfit("missing_field", "the response is missing")
+    return [Example(line, text, (responses[0],), desirable=found.desirable if kind == "unpaired" else None, **extras)]
+
+
+def _is_chat(answer: Any) -> bool:
+    try:
+        return isinstance(answer, dict | list) and bool(messages_of(answer, "answer"))
+    except Unfit:
+        return False

@@ -1,0 +1,1 @@
+"""One row, under whatever columns, as a prompt and its responses."""

@@ -1,0 +1,41 @@
+"""A row while a dialect reads it, and what the dialect finds."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from rlhf_data.core.settings import Settings
+from rlhf_data.sources.dialects.columns import Layout
+
+
+class Context(NamedTuple):
+    """What all rows of a chunk share."""
+
+    settings: Settings
+    plan: dict[str, Any]
+    notes: Counter[str]
+
+
+class Row:
+    """A dialect takes the fields that it uses, so those left over are the ones to tell the user about."""
+
+    __slots__ = ("fields", "layout", "notes", "plan", "settings", "style", "take")
+
+    def __init__(self, fields: dict[str, Any], layout: Layout, context: Context) -> None:
+        self.fields, self.layout, self.take = fields, layout, fields.pop
+        self.settings, self.plan, self.notes = context
+        self.style = ""  # how its text is written: plain, chat, ShareGPT, ...
+
+
+class Pair(NamedTuple):
+    """Two responses, by their place in `Found.responses`."""
+
+    better: int
+    worse: int
+    margin: float | None = None
+    tie: bool = False
+
+
+class Found(NamedTuple):
+    responses: list[Any]  # as the source has them, None where one is missing
+    pairs: list[Pair] | None = None  # None: the row has one response or none
+    desirable: bool | None = None

@@ -1,0 +1,89 @@
+"""A blob's content: decompressed within the limit, and decoded where it is text."""
+
+import io
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from rlhf_data.core.errors import SourceError
+from rlhf_data.sources import limits
+from rlhf_data.sources.blobs import BLOCK, Blob, Spool, blocks, damaged, read_errors
+
+_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY&SY": "bz2", b"\xfd7zXZ\x00": "xz"}
+_SUSPECT_RATIO = 20
+
+
+def compression_of(head: bytes) -> str | None:
+    head = b"BZh9" + head[4:] if head.startswith(b"BZh") else head  # the digit is its level
+    return next((name for magic, name in _MAGIC.items() if head.startswith(magic)), None)
+
+
+class _Expanding(io.RawIOBase):
+    def __init__(self, packed: IO[bytes], compression: str, name: str) -> None:
+        self.packed, self.name, self.size = packed, name, 0
+        if compression == "zstd":
+            import pyarrow as pa  # unlike zstandard's reader, it notices a cut
+
+            self.stream = pa.CompressedInputStream(pa.PythonFile(packed, "r"), "zstd")
+        else:
+            from importlib import import_module
+
+            self.stream = import_module("lzma" if compression == "xz" else compression).open(packed)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            data = self.stream.read(min(len(buffer), BLOCK))
+        except SourceError:
+            raise
+        except Exception as error:  # each decompressor has errors of its own
+            raise damaged(self.name, error) from None
+        buffer[: len(data)] = data
+        self.size += len(data)
+        limits.check_expansion(self.name, self.packed.tell(), self.size)
+        return len(data)
+
+
+@contextmanager
+def content(blob: Blob) -> Iterator[IO[bytes]]:
+    with read_errors(blob.name), blob.open() as raw:
+        compression = compression_of(raw.read(10))
+        raw.seek(0)
+        yield io.BufferedReader(_Expanding(raw, compression, blob.name), BLOCK) if compression else raw
+
+
+def refuse_a_bomb(blob: Blob) -> None:
+    """Read ahead for as long as the content grows unlike text, so that the limit is met before any row is read."""
+    with content(blob) as stream:
+        expanding = getattr(stream, "raw", None)
+        while isinstance(expanding, _Expanding) and stream.read(1 << 22):
+            if expanding.size < _SUSPECT_RATIO * expanding.packed.tell():
+                break
+
+
+@contextmanager
+def text(blob: Blob, newline: str | None, errors: str = "surrogateescape") -> Iterator[IO[str]]:
+    """UTF-8, or the UTF-16 or UTF-32 that Windows marks as such. A row with other bytes gets lone surrogates."""
+    with content(blob) as stream:
+        encoding = json.detect_encoding(stream.read(4))
+    with content(blob) as stream:
+        try:
+            yield io.TextIOWrapper(stream, encoding, errors, newline)
+        except UnicodeDecodeError as error:
+            near = error.object[max(0, error.start - 20) : error.end + 20]
+            raise SourceError(
+                f"{blob.name} is not {error.encoding.upper()} text (at {near!r}). "
+                'Save it with the UTF-8 encoding; in Excel that is "CSV UTF-8".'
+            ) from None
+
+
+def seekable(blob: Blob) -> Blob:
+    """The content where a reader can jump about in it: the blob itself if it is a plain file, else a copy."""
+    with read_errors(blob.name), blob.open() as raw:
+        if isinstance(raw, io.BufferedReader) and not compression_of(raw.read(10)):
+            return blob
+    with content(blob) as stream:
+        return Spool().add(blob.name, blocks(stream))
