@@ -105,11 +105,11 @@ class Viewer:
         start = 0
         for (has_loss, special), group in groupby(zip(loss, map(self.specials.__contains__, ids), strict=True)):
             run = ids[start : (start := start + len(list(group)))]
-            texts = [self.specials[token] for token in run] if special else [self._decode(run, before)]
+            texts = [self.specials[token] for token in run] if special else [self.decode(run, before)]
             yield from ({"text": text, "loss": bool(has_loss), "special": special} for text in texts)
             before = (before + run[-_CONTEXT:])[-_CONTEXT:]
 
-    def _decode(self, ids: list[int], before: list[int]) -> str:
+    def decode(self, ids: list[int], before: list[int]) -> str:
         """Decoded alone, a run could lose its leading space, so it is decoded after the tokens before it."""
         if self.spec is None:
             return "".join(f" {token}" for token in ids) + " "

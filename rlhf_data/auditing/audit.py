@@ -40,7 +40,7 @@ def audit(
     data: "Data",
     against: "Data | None" = None,
     *,
-    ngram: int = 13,
+    ngram: int = 20,
     batch_size: int = 32,
     cache_dir: str | os.PathLike[str] | None = None,
 ) -> AuditReport:

@@ -107,9 +107,12 @@ def overlap_findings(ours: Rows, theirs: Rows, overlap: Overlap, ngram: int) -> 
         ids = np.flatnonzero(partners >= 0)
         examples = []
         for row in _few(ids[firsts(partners[ids])]):
-            focus = {"prompt": int(overlap.position[row])} if partners is overlap.partial else {}
-            partner = theirs.viewer.excerpt(int(partners[row])) | {"evaluation": True}
-            examples.append([_prompt_alone(view) for view in (ours.viewer.excerpt(row, **focus), partner)])
+            own, partner = _prompt_alone(ours, row), _prompt_alone(theirs, int(partners[row]))
+            if partners is overlap.partial:
+                own["shared"] = ours.viewer.decode(
+                    ours.store.parts(row)[0][overlap.position[row] :][:ngram].tolist(), []
+                )
+            examples.append([own, partner | {"evaluation": True}])
         summary = (
             f"{count:,} of {overlap.evaluation_prompts:,} evaluation prompts {'occurs' if count == 1 else 'occur'} "
             f"here {how}, in {_count(len(ids), 'row|rows')}."
@@ -137,8 +140,9 @@ def _few(ids: np.ndarray) -> list[int]:
     return ids[:EXAMPLES].tolist()
 
 
-def _prompt_alone(view: dict[str, Any]) -> dict[str, Any]:
-    return {key: view[key] for key in ("row", "file", "line", "prompt", "evaluation") if key in view}
+def _prompt_alone(rows: Rows, row: int) -> dict[str, Any]:
+    view = rows.viewer.excerpt(row)
+    return {key: view[key] for key in ("row", "file", "line", "prompt")}
 
 
 def _first_difference(first: np.ndarray, second: np.ndarray) -> int:

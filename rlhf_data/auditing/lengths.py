@@ -28,7 +28,7 @@ def histograms(rows: Rows) -> dict[str, dict[str, Any]]:
 
 
 def max_length_candidates(rows: Rows) -> list[dict[str, Any]]:
-    """For powers of two, the present limit and the longest row: how many rows fit whole, dropped ones included.
+    """For round numbers, the present limit and the longest row: how many rows fit whole, dropped ones included.
 
     A row that was cut no longer knows its length, so it fits none of them.
     """
@@ -38,8 +38,10 @@ def max_length_candidates(rows: Rows) -> list[dict[str, Any]]:
     current = entry.description["settings"]["max_length"]
     limits = set() if current is None else {current}
     if len(lengths):
-        powers = range(int(lengths[0] - 1).bit_length(), int(lengths[-1] - 1).bit_length())
-        limits |= {int(lengths[-1]), *(1 << power for power in powers)}
+        shortest, median, longest = (int(lengths[at]) for at in (0, len(lengths) // 2, -1))
+        powers = [1 << power for power in range(longest.bit_length())]
+        limits |= {longest, *(power for power in powers if power >= shortest)}
+        limits |= {3 * power for power in powers if median <= 3 * power < longest}  # finer where the choice lies
     fits = {limit: int(lengths.searchsorted(limit, side="right")) for limit in sorted(limits)}
     return [
         {
@@ -53,7 +55,7 @@ def max_length_candidates(rows: Rows) -> list[dict[str, Any]]:
 
 
 def _histogram(lengths: np.ndarray, scale: np.ndarray) -> dict[str, Any]:
-    """Bin `i` holds the lengths from `i * bin_width` up. The last also holds any beyond it, so outliers hide nothing."""
+    """Bin `i` holds the lengths from `i * bin_width` up. The last also holds the outliers beyond it."""
     top = int(np.quantile(scale, 0.995, method="higher"))
     width = 1 << (top // _MOST_BINS).bit_length()
     counts = np.bincount(np.minimum(lengths, top) // width, minlength=top // width + 1)

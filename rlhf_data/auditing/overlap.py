@@ -161,7 +161,7 @@ def _locate(places: np.ndarray, lengths: np.ndarray, n: int) -> tuple[np.ndarray
 
 
 def _rolling_digests(tokens: np.ndarray, n: int) -> np.ndarray:
-    """A polynomial digest of every n tokens in a row, uint64 `[tokens - n + 1]`, at a cost that does not grow with n."""
+    """A polynomial digest of every n tokens in a row, uint64 `[tokens - n + 1]`, at the same cost for any n."""
     if len(tokens) < n:
         return np.empty(0, np.uint64)
     powers, inverses = _powers(len(tokens).bit_length())

@@ -29,7 +29,9 @@ def _lines(report: Mapping[str, Any]) -> Iterator[str]:
         yield f"\n{finding['name']}: {finding['summary']}"
         for case in finding["examples"]:
             yield "  - " + "; ".join(map(_name_row, case[:8])) + "; ..." * (len(case) > 8)
-            if case is finding["examples"][0]:
+            if "shared" in case[0]:
+                yield f"      shared   {one_line(case[0]['shared'])}"
+            elif case is finding["examples"][0]:
                 yield from (f"      {name:<9}{_quote(case[0][name])}" for name in PARTS if name in case[0])
         yield textwrap.fill(finding["advice"], _WIDTH, initial_indent="  What to do: ", subsequent_indent="  ")
     if passed := passed_checks(report):

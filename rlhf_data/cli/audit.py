@@ -13,7 +13,7 @@ from rlhf_data.host.console import say
 def audit(
     entry: options.EntryName,
     against: Annotated[str | None, Option(metavar="ENTRY", help="Look for this evaluation set's prompts.")] = None,
-    ngram: Annotated[int, Option(help="Tokens in a row that make two prompts overlap.")] = 13,
+    ngram: Annotated[int, Option(help="Tokens in a row that make two prompts overlap.")] = 20,
     batch_size: Annotated[int, Option(help="For the cost of each layout.")] = 32,
     fail_on: Annotated[
         list[str] | None,

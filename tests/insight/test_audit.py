@@ -131,7 +131,7 @@ def test_max_length_candidates_count_dropped_rows(prepare):
     lengths = [5, 9, 16, 17, 40, 100]
     report = audit(prepare([pair("1" * (length - 2), "x", "y") for length in lengths], max_length=20))
     kept = {limit["max_length"]: limit["rows_kept"] for limit in report["max_length"]}
-    assert kept == {8: 1, 16: 3, 20: 4, 32: 4, 64: 5, 100: 6}
+    assert kept == {8: 1, 16: 3, 20: 4, 24: 4, 32: 4, 48: 5, 64: 5, 96: 5, 100: 6}
     assert (report["dropped_rows"], report["lengths"]["row"]["max"]) == (2, 17)
     assert sum(report["lengths"]["row"]["counts"]) == 4
 

@@ -8,7 +8,7 @@ from tests.helpers import A, S, U, cli, entry_of, ids
 from tests.insight.rows import pair
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-WORDS = ["red", "green", "blue", "cat", "dog", "bird", "runs", "sleeps", "eats", "under", "over", "near", "house", "river", "tree", "stone"]
+WORDS = ["red", "green", "blue", "cat", "dog", "bird", "runs", "sleeps", "under", "over", "house", "river", "tree"]
 
 
 def sentence(seed, words=25):
@@ -45,6 +45,7 @@ def test_leaks_are_found_across_styles_kinds_and_tokenizers(prepare, train, test
     assert (report["shared_prompts"], report["overlapping_prompts"]) == (1, 1)
     assert row_ids(report) == {"shared_prompts": [1, 4], "overlapping_prompts": [2]}
     assert "row 1 (pairs.jsonl:2); evaluation row 1 (test.jsonl:2)" in str(report)
+    assert report["findings"][1]["examples"][0][0]["shared"] in sentence(2)
 
 
 def test_a_prompt_is_found_though_a_response_took_its_last_space(prepare):
