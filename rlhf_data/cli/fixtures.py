@@ -12,8 +12,8 @@ from rlhf_data.cli.output import clean_stdout, show, show_json
 from rlhf_data.core.errors import SettingsError
 from rlhf_data.core.settings import STORED_KINDS, check_choice, check_count
 from rlhf_data.host.console import format_size, say
-from rlhf_data.sources.remote import redact
 
+_AS_FOR_PREPARE = Option(help="As for prepare.")
 _ENDINGS = re.compile(r"(\.(jsonl?|ndjson|parquet|arrow|[ct]sv|xlsx|gz|zstd?|zip))+$", re.IGNORECASE)
 
 
@@ -29,22 +29,27 @@ def fixtures(
     split: Annotated[list[str] | None, Option(help="Cut only this split. Repeat it for more.")] = None,
     check: Annotated[bool, Option("--check", help="Write nothing, and exit with 1 if the zip is out of date.")] = False,
     style: Annotated[str | None, Option(help="With no source: chat (the default) or plain.")] = None,
-    config: Annotated[str | None, Option(help="A hub data set's configuration.")] = None,
-    revision: Annotated[str | None, Option(help="A hub data set's branch, tag or commit.")] = None,
-    storage_options: Annotated[str | None, Option(metavar="JSON", help="For the client of a URL.")] = None,
+    config: Annotated[str | None, _AS_FOR_PREPARE] = None,
+    revision: Annotated[str | None, _AS_FOR_PREPARE] = None,
+    storage_options: options.StorageOptions = None,
     tokenizer: Annotated[str | None, Option(help="Add entries prepared with it and with the options below.")] = None,
-    tokenizer_kwargs: Annotated[str | None, Option(metavar="JSON", help="For from_pretrained.")] = None,
+    tokenizer_kwargs: Annotated[str | None, _AS_FOR_PREPARE] = None,
     kind: Annotated[
         str | None, Option(help="dpo (the default), comparison, prompt, unpaired or sft. It shapes synthetic rows too.")
     ] = None,
     max_length: options.MaxLength = None,
-    overflow: Annotated[str | None, Option(help="For longer rows: drop (the default), truncate or error.")] = None,
+    max_prompt_length: Annotated[int | None, _AS_FOR_PREPARE] = None,
+    overflow: Annotated[str | None, _AS_FOR_PREPARE] = None,
     hook: options.Hook = None,
     column: options.Columns = None,
     keep: options.Keep = None,
     labels: options.Labels = None,
     text_as: options.TextAs = None,
-    chat_template: Annotated[Path | None, Option(metavar="FILE", help="A Jinja template to use instead.")] = None,
+    pairs: Annotated[str | None, _AS_FOR_PREPARE] = None,
+    chat_template: Annotated[str | None, _AS_FOR_PREPARE] = None,
+    chat_template_kwargs: Annotated[str | None, _AS_FOR_PREPARE] = None,
+    keep_control_tokens: Annotated[bool, Option("--keep-control-tokens", help="As for prepare.")] = False,
+    allow_template_loss: Annotated[bool, Option("--allow-template-loss", help="As for prepare.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Cut a mini data set from a source, and zip it for tests."""
@@ -60,13 +65,18 @@ def fixtures(
     preparing = _given(
         tokenizer_kwargs=options.json_object("--tokenizer-kwargs", tokenizer_kwargs),
         max_length=max_length,
+        max_prompt_length=max_prompt_length,
         overflow=overflow,
         pre_tokenization_hook=hook,
-        columns=options.assignments("--column", column),
+        columns=column,
         keep=keep,
-        labels=options.assignments("--labels", labels),
+        labels=labels,
         text_as=text_as,
+        pairs=pairs,
         chat_template=chat_template,
+        chat_template_kwargs=options.json_object("--chat-template-kwargs", chat_template_kwargs),
+        keep_control_tokens=keep_control_tokens or None,
+        allow_template_loss=allow_template_loss or None,
     )
     if source is None:
         _refuse(opening, "goes with a SOURCE. Name one")
@@ -115,6 +125,9 @@ def _refuse(unused: dict[str, Any], reason: str) -> None:
 
 def _target(out: Path, name: str | None, source: str | None) -> Path:
     """Where the zip goes: never where it would replace the source, or become part of it."""
+    from rlhf_data.sources.remote import redact
+    from rlhf_data.sources.splits import matching
+
     if out.suffix.lower() == ".zip":
         raise SettingsError(f"--out takes a folder. For that zip, give --out {out.parent} --name {out.stem}.")
     if name is not None and (not name or Path(name).name != name):
@@ -128,4 +141,7 @@ def _target(out: Path, name: str | None, source: str | None) -> Path:
     path = out / f"{name.removesuffix('.zip')}.zip"
     if path.resolve() == local.resolve():
         raise SettingsError(f"{path} is the source itself. Choose another --out or --name.")
+    within = os.path.isdir(local) and path.resolve().is_relative_to(local.resolve())
+    if within or matching([os.path.abspath(path)], os.path.abspath(local)):
+        raise SettingsError(f"{path} would be read as part of {source} from then on. Choose another --out.")
     return path
