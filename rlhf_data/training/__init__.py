@@ -1,18 +1,52 @@
 """Pure losses, DRY sampling, and three short loops that show that the batches train."""
 
-from rlhf_data.training.dry import DRYLogitsProcessor
-from rlhf_data.training.losses import dpo_loss, gae, policy_loss, reward_loss, token_rewards, value_loss, whiten
-from rlhf_data.training.rollouts import join_rollouts, stop_mask
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rlhf_data.training.dpo import train_dpo
+    from rlhf_data.training.dry import DRYLogitsProcessor
+    from rlhf_data.training.losses import dpo_loss, gae, policy_loss, reward_loss, token_rewards, value_loss, whiten
+    from rlhf_data.training.ppo import train_ppo
+    from rlhf_data.training.reference import with_reference_logprobs
+    from rlhf_data.training.reward import train_reward
+    from rlhf_data.training.rollouts import join_rollouts, stop_mask
+    from rlhf_data.training.scorer import load_reward_model, sequence_scores
 
 __all__ = [
     "DRYLogitsProcessor",
     "dpo_loss",
     "gae",
     "join_rollouts",
+    "load_reward_model",
     "policy_loss",
     "reward_loss",
+    "sequence_scores",
     "stop_mask",
     "token_rewards",
+    "train_dpo",
+    "train_ppo",
+    "train_reward",
     "value_loss",
     "whiten",
+    "with_reference_logprobs",
 ]
+
+# Loaded on first use, so that the command line can read `settings` without importing torch.
+_HOMES = {
+    "dpo": ["train_dpo"],
+    "dry": ["DRYLogitsProcessor"],
+    "losses": ["dpo_loss", "gae", "policy_loss", "reward_loss", "token_rewards", "value_loss", "whiten"],
+    "ppo": ["train_ppo"],
+    "reference": ["with_reference_logprobs"],
+    "reward": ["train_reward"],
+    "rollouts": ["join_rollouts", "stop_mask"],
+    "scorer": ["load_reward_model", "sequence_scores"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -14,3 +14,9 @@ def causal_model(family="llama", seed=0, **changes):
         settings |= {"intermediate_size": 64, "num_key_value_heads": 2}
     torch.manual_seed(seed)
     return AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **settings | changes)).eval()
+
+
+def plain_logprob(model, ids, labels):
+    """One unpadded sequence's summed log-probability, from transformers' own mean loss."""
+    with torch.no_grad():
+        return -model(ids[None], labels=labels[None]).loss.item() * int((labels[1:] != -100).sum())

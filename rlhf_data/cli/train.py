@@ -1,0 +1,219 @@
+"""`rlhf-data train dpo|reward|ppo`."""
+
+import inspect
+import tempfile
+import warnings
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from rlhf_data.cli import options
+from rlhf_data.cli.output import clean_stdout, show, show_json
+from rlhf_data.core.errors import SettingsError, SourceError
+from rlhf_data.host.console import say
+from rlhf_data.training.settings import DPOSettings, PPOSettings, RewardSettings, RunSettings
+
+app = typer.Typer(help="Train a model on the batches: DPO, a reward model or PPO.", no_args_is_help=True)
+
+# These keep a run of the tiny model under a minute on any source.
+_TINY_STEPS, _TINY_MAX_LENGTH, _TINY_EVAL_ROWS = 60, 256, 128
+_SYNTHETIC_ROWS = 2000
+
+
+def _run(
+    loop: str,
+    own: dict[str, Any],
+    sources: options.Sources = None,
+    model: Annotated[
+        str | None, Option(help="A causal model's hub name or folder. Default: a tiny random one.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="The folder for the model and metrics.jsonl. Default: in runs/.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Write into an --out that is not empty.")] = False,
+    steps: Annotated[int | None, Option(help=f"Default: one pass, or {_TINY_STEPS} for the tiny model.")] = None,
+    batch_size: Annotated[int, Option(help="Pairs or prompts in a batch.")] = RunSettings.batch_size,
+    gradient_accumulation_steps: Annotated[int, Option(help="Batches in a step.")] = 1,
+    learning_rate: Annotated[float | None, Option(help="The peak rate. Default: by the model's width.")] = None,
+    validation: Annotated[float | None, Option(help="The share of prompts to hold out. Default: 0.1.")] = None,
+    eval_split: Annotated[str | None, Option(help="Evaluate on this split, and hold nothing out.")] = None,
+    eval_rows: Annotated[int | None, Option(help="Evaluate on about so many rows at most.")] = None,
+    device: Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: cuda if there is one.")] = None,
+    bf16: Annotated[bool, Option("--bf16", help="Compute in bfloat16. The weights stay float32.")] = False,
+    seed: Annotated[int, Option(help="For the order, sampling and new weights.")] = RunSettings.seed,
+    tokenizer: Annotated[str | None, Option(help="A hub name or folder. Default: the model's.")] = None,
+    chat_template: Annotated[Path | None, Option(help="A Jinja file to use in place of the tokenizer's.")] = None,
+    split: options.Split = "train",
+    config: Annotated[str | None, Option(help="The configuration of a hub data set.")] = None,
+    max_length: options.MaxLength = None,
+    overflow: Annotated[str | None, Option(help="For longer rows: drop (the default), truncate or error.")] = None,
+    limit: Annotated[int | None, Option(help="Keep so many rows of each source at most.")] = None,
+    hook: options.Hook = None,
+    columns: options.Columns = None,
+    keep: options.Keep = None,
+    labels: options.Labels = None,
+    text_as: options.TextAs = None,
+    cache_dir: options.CacheDir = None,
+    as_json: options.Json = False,
+) -> None:
+    """Prepare the data, run one loop with its `own` arguments, and print the result."""
+    if validation is not None and eval_split is not None:
+        raise SettingsError("--validation and --eval-split both choose the held-out rows. Give one of them.")
+    if model is None:
+        steps = _TINY_STEPS if steps is None else steps
+        eval_rows = min(_TINY_EVAL_ROWS, _SETTINGS[loop].eval_rows) if eval_rows is None else eval_rows
+        if max_length is None:
+            max_length, overflow = _TINY_MAX_LENGTH, overflow or "truncate"
+    settings = {
+        "out": out or next(path for number in count(1) if not (path := Path(f"runs/{loop}-{number}")).exists()),
+        "overwrite": overwrite,
+        "steps": steps,
+        "batch_size": batch_size,
+        "gradient_accumulation_steps": gradient_accumulation_steps,
+        "learning_rate": learning_rate,
+        "eval_rows": _SETTINGS[loop].eval_rows if eval_rows is None else eval_rows,
+        "device": device,
+        "bf16": bf16,
+        "seed": seed,
+    }
+    # A mistake is met here, before any data is prepared.
+    _SETTINGS[loop](**settings, **{name: own[name] for name in own.keys() - {"reward_model", "reward_fn"}})
+
+    with clean_stdout():
+        from rlhf_data import training
+
+        data, held_out = _prepare(
+            sources,
+            split,
+            validation,
+            eval_split,
+            kind="prompt" if loop == "ppo" else "dpo",
+            tokenizer=tokenizer or model,
+            chat_template=chat_template,
+            config=config,
+            max_length=max_length,
+            overflow=overflow or "drop",
+            limit=limit,
+            pre_tokenization_hook=hook,
+            columns=columns,
+            keep=keep,
+            labels=labels,
+            text_as=text_as,
+            cache_dir=cache_dir,
+        )
+        say(f"Training on {len(data):,} rows, with {len(held_out or ()):,} held out.")
+        summary = getattr(training, f"train_{loop}")(data, held_out, model=model, **settings, **own).summary
+    if as_json:
+        show_json(summary)
+    else:
+        shown = {name: f"{value:.4g}" if isinstance(value, float) else value for name, value in summary.items()}
+        show("\n".join(f"{name:<22}{value}" for name, value in shown.items() if value is not None))
+
+
+def _prepare(
+    sources: list[str] | None, split: str, validation: float | None, eval_split: str | None, **reading: Any
+) -> tuple[Any, Any]:
+    """The rows to train on, and the held-out ones if there are any."""
+    from rlhf_data.loader import TokenizedDatasetLoader
+    from rlhf_data.synthetic import tiny_tokenizer
+    from rlhf_data.synthetic.file import Recipe, write_pairs
+
+    reading["tokenizer"] = reading["tokenizer"] or tiny_tokenizer()
+    with tempfile.TemporaryDirectory() as scratch:
+        if not sources:
+            say("No source was given, so these are synthetic reviews, of which the kinder is preferred.")
+            sources = [f"{scratch}/synthetic.jsonl"]
+            write_pairs(Path(sources[0]), Recipe(_SYNTHETIC_ROWS))
+
+        def rows(split: str, validation: float | None = None) -> Any:
+            return TokenizedDatasetLoader(sources, split=split, validation=validation, **reading).prepare()
+
+        if eval_split is not None:
+            return rows(split), rows(eval_split)
+        if split != "train":
+            raise SettingsError(
+                f"Prompts are held out of the train split only. With --split {split}, add --eval-split."
+            )
+        if validation is not None:
+            return rows(split, validation), rows("validation", validation)
+        for share in (0.1, 0.3):  # a tenth of a few prompts may be none
+            try:
+                return rows(split, share), rows("validation", share)
+            except SourceError:
+                whole = rows(split)  # raises again if the fault is the source's
+        warnings.warn("There are too few prompts to hold any out, so nothing is evaluated.", stacklevel=1)
+        return whole, None
+
+
+_SETTINGS: dict[str, type[RunSettings]] = {"dpo": DPOSettings, "reward": RewardSettings, "ppo": PPOSettings}
+
+
+def _command(own: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
+    """Make a command of `_run`'s options and those of `own`, which turns its own into the loop's arguments."""
+    shared, extra = [*inspect.signature(_run).parameters.values()][2:], inspect.signature(own).parameters
+
+    def command(**given: Any) -> None:
+        _run(own.__name__, own(**{name: given.pop(name) for name in extra}), **given)
+
+    vars(command)["__signature__"] = inspect.Signature([*shared, *extra.values()])
+    app.command(own.__name__, help=own.__doc__)(command)
+    return own
+
+
+@_command
+def dpo(
+    beta: Annotated[float, Option(help="How strongly the policy is held to the reference.")] = DPOSettings.beta,
+    layout: Annotated[str | None, Option(help="padded, packed or flat. Default: packed if the model allows.")] = None,
+) -> dict[str, Any]:
+    """Train a policy on pairs by direct preference optimisation. With no SOURCE the pairs are synthetic."""
+    return {"beta": beta, "layout": layout}
+
+
+@_command
+def reward(
+    margin: Annotated[bool, Option("--margin", help="Chosen has to win by the pair's margin.")] = False,
+) -> dict[str, Any]:
+    """Train a Bradley-Terry reward model on pairs. With no SOURCE the pairs are synthetic."""
+    return {"margin": margin}
+
+
+@_command
+def ppo(
+    reward_model: Annotated[str | None, Option(help="The folder that `train reward` wrote.")] = None,
+    reward_fn: Annotated[str | None, Option(help="Or module:function, or file.py:function.")] = None,
+    max_new_tokens: Annotated[int, Option(help="The longest response.")] = PPOSettings.max_new_tokens,
+    temperature: Annotated[float, Option(help="For sampling, and for every loss.")] = PPOSettings.temperature,
+    kl_coefficient: Annotated[float, Option(help="The price of leaving the reference.")] = PPOSettings.kl_coefficient,
+    epochs: Annotated[int, Option(help="Updates on each step's rollouts.")] = PPOSettings.epochs,
+    dry_multiplier: Annotated[float, Option(help="Penalise repeats in sampling; 0.8 is usual, 0 is off.")] = 0.0,
+    unfinished_score: Annotated[float | None, Option(help="The score of a response with no stop token.")] = None,
+    score_unfinished: Annotated[bool, Option("--score-unfinished", help="Score such responses like others.")] = False,
+) -> dict[str, Any]:
+    """Train a policy on prompts by PPO. With no SOURCE the prompts are synthetic."""
+    from rlhf_data.sources.functions import load_function
+
+    function = None if reward_fn is None else load_function(reward_fn, "--reward-fn")
+    if reward_model is None and reward_fn is None:
+        warnings.warn(
+            "With no --reward-model or --reward-fn, the reward is a toy: a count of kind words.", stacklevel=1
+        )
+        function = _kind_words
+    return {
+        "reward_model": reward_model,
+        "reward_fn": function,
+        "max_new_tokens": max_new_tokens,
+        "temperature": temperature,
+        "kl_coefficient": kl_coefficient,
+        "epochs": epochs,
+        "dry_multiplier": dry_multiplier,
+        "unfinished_score": unfinished_score,
+        "score_unfinished": score_unfinished or None,
+    }
+
+
+def _kind_words(prompts: list[str], responses: list[str]) -> list[float]:
+    from rlhf_data.synthetic import true_reward
+
+    return [true_reward(response) for response in responses]

@@ -1,0 +1,122 @@
+"""The frozen reference's log-probabilities, as a derived entry whose values arrive in the batches.
+
+A short run on a large data set meets few rows, so an entry holds those that were asked for, and NaN for the rest.
+A later run takes over every value that is known, so that no row goes through the reference twice.
+"""
+
+import tempfile
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlhf_data.batching.dataset import TokenizedDataset
+from rlhf_data.batching.logprobs import response_logprobs
+from rlhf_data.cache.entry import Entry
+from rlhf_data.cache.folder import Cache, ReadOnlyCache, make_key
+from rlhf_data.core.errors import DamagedEntry, SettingsError
+from rlhf_data.core.settings import check_count
+from rlhf_data.host.console import progress, say
+from rlhf_data.host.digest import digest_bytes, digest_json
+from rlhf_data.training.run import autocast, viewed_as
+
+TYPE = "reference_logprobs"
+VERSION = 1  # enters the key: raise it with any change to the files or to what they mean
+KEYS = ("reference_chosen_logprobs", "reference_rejected_logprobs")  # and the `.npy` files, float32 `[rows]`
+# Where a model came from changes no log-probability. The dtype is read off the weights.
+_NO_BEARING = {"_name_or_path", "transformers_version", "architectures", "use_cache", "dtype"}
+
+
+def with_reference_logprobs(
+    data: TokenizedDataset, model: Any, *, batches: int | None = None, bf16: bool = False, **options: Any
+) -> TokenizedDataset:
+    """`data` with `model`'s summed log-probability of each response in its batches, computed only if not cached.
+
+    `options` go to `data.dataloader`. With `batches`, only the rows of that many first batches get a value.
+    """
+    data = viewed_as("dpo", data)
+    check_count("batches", batches)
+    options = {"batch_size": 8, "rank": 0, "world_size": 1} | options
+    wanted = np.ones(len(data), bool)
+    if batches is not None and batches < len(loader := data.dataloader(**options)):
+        wanted[:] = False
+        for batch in islice(loader, batches):
+            wanted[batch["row_id"].cpu().numpy()] = True
+
+    identity = {"type": TYPE, "version": VERSION, "parent": data.store.entry.key, "model": describe(model, bf16)}
+    values = np.full((2, len(data)), np.nan, np.float32)
+    for entry in _earlier(data.cache, identity):
+        known = np.stack([np.load(entry.path / f"{key}.npy") for key in KEYS])
+        if not np.isnan(known[:, wanted]).any():
+            return _served(data, entry)
+        values = np.where(np.isnan(values), known, values)
+
+    def build(folder: Path) -> dict[str, Any]:
+        _compute(values, wanted & np.isnan(values[0]), model, data.dataloader(**options), bf16)
+        for key, side in zip(KEYS, values, strict=True):
+            np.save(folder / f"{key}.npy", side)
+        return identity | {"rows": int((~np.isnan(values[0])).sum())}
+
+    key = make_key([identity, digest_bytes(np.packbits(wanted))])
+    try:
+        return _served(data, data.cache.obtain(key, build)[0])
+    except ReadOnlyCache:
+        say(f"{data.cache.root} is read-only, so the reference's log-probabilities are kept for this run alone.")
+        scratch = tempfile.TemporaryDirectory(prefix="rlhf-data-")
+        served = _served(data, Cache(scratch.name).obtain(key, build)[0])
+        vars(served)["_scratch"] = scratch  # the folder lasts as long as the data set
+        return served
+
+
+def describe(model: Any, bf16: bool) -> dict[str, str]:
+    """All that decides a model's output: every weight and buffer, their types, and settings such as RoPE's base."""
+    tensors = [
+        (name, str(tensor.dtype), tensor.shape, digest_bytes(tensor.detach().cpu().flatten().view(torch.uint8).numpy()))
+        for name, tensor in [*model.named_parameters(), *model.named_buffers()]
+    ]
+    config = {name: value for name, value in model.config.to_dict().items() if name not in _NO_BEARING}
+    return {
+        "weights": digest_json(tensors),
+        "config": digest_json([type(model).__name__, repr(sorted(config.items()))]),
+        "dtype": str(model.dtype).removeprefix("torch.") + " under bfloat16 autocast" * bf16,
+    }
+
+
+def _earlier(cache: Cache, identity: dict[str, Any]) -> list[Entry]:
+    """The whole entries of this model on this data."""
+    found = []
+    for entry in cache.described():
+        if identity.items() <= entry.description.items():
+            with suppress(DamagedEntry):
+                if whole := cache.find(entry.key):
+                    found.append(whole)
+    return found
+
+
+def _served(data: TokenizedDataset, entry: Entry) -> TokenizedDataset:
+    return data.with_columns(**{key: entry.path / f"{key}.npy" for key in KEYS})
+
+
+@torch.no_grad()
+def _compute(values: np.ndarray, missing: np.ndarray, model: Any, loader: Any, bf16: bool) -> None:
+    """Fill in `values` `[2, rows]` where `missing` `[rows]` says so, with dropout off."""
+    left, training = int(missing.sum()), model.training
+    model.eval()
+    try:
+        with progress("Reference", left, " pairs") as bar:
+            for batch in loader:
+                ids = batch["row_id"].cpu().numpy()
+                if count := int(missing[ids].sum()):
+                    with autocast(model.device, bf16):
+                        values[:, ids] = torch.stack(response_logprobs(model, batch)).cpu().numpy()
+                    if not np.isfinite(values[:, ids]).all():
+                        raise SettingsError("The reference's log-probabilities are not finite. Load it in float32.")
+                    bar.update(count)
+                    left -= count
+                if left <= 0:
+                    break
+    finally:
+        model.train(training)

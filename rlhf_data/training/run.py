@@ -1,0 +1,167 @@
+"""What goes on around any loop: batches, the optimizer, progress, `metrics.jsonl` and saving."""
+
+import json
+import math
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice, repeat
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rlhf_data.batching.dataset import TokenizedDataset
+from rlhf_data.core.errors import SettingsError
+from rlhf_data.host.console import progress
+from rlhf_data.training.losses import accuracy
+from rlhf_data.training.models import quietly
+from rlhf_data.training.settings import RunSettings
+
+METRICS = "metrics.jsonl"
+
+
+class TrainingResult(NamedTuple):
+    model: Any
+    summary: dict[str, Any]  # what `--json` prints
+    history: list[dict[str, float]]  # the lines of `metrics.jsonl`
+
+
+def viewed_as(kind: str, data: TokenizedDataset | None) -> Any:
+    """Pairs in either view will do."""
+    if data is not None and not isinstance(data, TokenizedDataset):
+        raise SettingsError(f"Training takes a TokenizedDataset, not a {type(data).__name__}. Pass loader.prepare().")
+    return data if data is None or data.kind == kind else TokenizedDataset(data.store, kind, data.cache)
+
+
+def shuffled(data: TokenizedDataset, batch_size: int, seed: int, **options: Any) -> Any:
+    """A loop is one process, and sees all rows even inside a distributed job."""
+    return data.dataloader(batch_size, shuffle=True, seed=seed, rank=0, world_size=1, **options)
+
+
+def autocast(device: torch.device, bf16: bool) -> Any:
+    return torch.autocast(device.type, torch.bfloat16, enabled=bf16)
+
+
+class Run:
+    def __init__(self, settings: RunSettings, data: TokenizedDataset) -> None:
+        self.settings, self.rows, self.started = settings, len(data), time.perf_counter()
+        self.steps = settings.steps or -(-len(data) // (settings.batch_size * settings.gradient_accumulation_steps))
+        self.eval_batches = -(-settings.eval_rows // settings.batch_size)
+        self.device = _device(settings.device)
+        self.out = None if settings.out is None else Path(settings.out).expanduser()
+        self.history: list[dict[str, float]] = []
+        torch.manual_seed(settings.seed)
+
+    def place(self, model: Any) -> Any:
+        """Models stay in eval mode: dropout would make the policy differ from itself and from its reference."""
+        return model.to(self.device).eval()
+
+    def autocast(self) -> Any:
+        return autocast(self.device, self.settings.bf16)
+
+    def optimize(self, *models: Any, rate: float) -> None:
+        """Set up AdamW. `rate` suits a model as wide as GPT-2; a narrower one needs more and a wider one less."""
+        width = models[0].get_input_embeddings().embedding_dim
+        self.learning_rate = self.settings.learning_rate or float(f"{rate * (768 / width) ** 1.5:.1e}")
+        groups = [{"params": [weights for weights in model.parameters() if weights.requires_grad]} for model in models]
+        if not groups[0]["params"]:
+            raise SettingsError("Every weight of the model is frozen, so it cannot learn. Call requires_grad_() on it.")
+        self.optimizer = torch.optim.AdamW(groups, self.learning_rate, weight_decay=0, fused=True)
+
+    def each_step(self, loader: Iterable[Any], batches: int) -> Iterator[list[Any]]:
+        """Yield `batches` batches for each step, through as many passes as it takes."""
+        stream = chain.from_iterable(repeat(loader))
+        warm_up = self.steps // 10 + 1
+        with progress("Training", self.steps, " steps") as bar:
+            for step in range(self.steps):
+                # Up over the first tenth of the run, then down in a straight line.
+                share = min((step + 1) / warm_up, (self.steps - step) / (self.steps - warm_up + 1))
+                for group in self.optimizer.param_groups:
+                    group["lr"] = self.learning_rate * share
+                self.step = step + 1
+                yield list(islice(stream, batches))
+                shown = {name: f"{value:.3f}" for name, value in islice(self.history[-1].items(), 1, 4)}
+                bar.set_postfix(shown, refresh=False)
+                bar.update()
+
+    def update(self) -> dict[str, float]:
+        """Apply the gradients that have accumulated. Each model's are clipped apart."""
+        norms = [torch.nn.utils.clip_grad_norm_(group["params"], 1.0).item() for group in self.optimizer.param_groups]
+        if not math.isfinite(sum(norms)):
+            raise SettingsError(
+                f"The gradient of step {self.step} is not finite, so no model was saved. "
+                "Lower --learning-rate, and keep the weights in float32."
+            )
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return {"grad_norm": norms[0], "learning_rate": self.optimizer.param_groups[0]["lr"]}
+
+    def log(self, **metrics: float) -> None:
+        line = {"step": self.step, **metrics}
+        if self.out is not None:
+            with self._writing(self.out), open(self.out / METRICS, "a" if self.history else "w") as file:
+                file.write(json.dumps(line) + "\n")
+        self.history.append(line)
+
+    def finish(self, model: Any, tokenizer: Any, **results: Any) -> TrainingResult:
+        """Save the model, and add the evaluation, which the last line of the history holds too, to the summary."""
+        if self.out is not None:
+            with self._writing(self.out), quietly():
+                model.save_pretrained(self.out)
+                if tokenizer is not None:
+                    tokenizer.save_pretrained(self.out)
+        summary = {
+            "out": self.out and str(self.out),
+            "steps": self.steps,
+            "rows": self.rows,
+            "learning_rate": self.learning_rate,
+            "first_loss": self.history[0]["loss"],
+            "last_loss": self.history[self.steps - 1]["loss"],
+            **results,
+            "seconds": round(time.perf_counter() - self.started, 2),
+        }
+        return TrainingResult(model, summary, self.history)
+
+    def log_evaluation(self, **metrics: float) -> dict[str, float]:
+        """A line of its own after the last step's."""
+        metrics = {f"eval_{name}": value for name, value in metrics.items()}
+        self.log(**metrics)
+        return metrics
+
+    @staticmethod
+    @contextmanager
+    def _writing(out: Path) -> Iterator[None]:
+        from safetensors import SafetensorError
+
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+            yield
+        except (OSError, SafetensorError) as error:
+            raise SettingsError(f"Cannot write to {out}: {error}. Free some space, or choose another --out.") from None
+
+
+def pair_metrics(outputs: Iterable[tuple[Tensor, Tensor, Tensor]]) -> dict[str, float]:
+    """The means over pairs of batches' `(loss, chosen, rejected)`: a mean loss, and rewards `[pairs]`."""
+    losses, chosen, rejected = zip(*outputs, strict=True)
+    wins, others = torch.cat(chosen).detach(), torch.cat(rejected).detach()
+    return {
+        "loss": sum(loss.item() * len(part) for loss, part in zip(losses, chosen, strict=True)) / len(wins),
+        "accuracy": accuracy(wins, others).item(),
+        "reward_gap": (wins - others).mean().item(),
+        "pairs": len(wins),
+    }
+
+
+def _device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = str(name).partition(":")
+    if kind == "cpu" and not index:
+        return torch.device("cpu")
+    if kind == "cuda" and index in ("", *map(str, range(torch.cuda.device_count()))) and torch.cuda.is_available():
+        return torch.device(name)
+    raise SettingsError(
+        f"There is no device {name!r}. Choose cpu, or one of the {torch.cuda.device_count()} CUDA devices here."
+    )

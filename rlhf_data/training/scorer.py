@@ -1,0 +1,119 @@
+"""A language model with one number for a head: a reward model, or PPO's critic."""
+
+import copy
+import inspect
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING,
+    AutoConfig,
+    PreTrainedModel,
+)
+from transformers.modeling_layers import GenericForSequenceClassification
+
+from rlhf_data.core.errors import SettingsError
+from rlhf_data.training.models import Model, is_name, loading, quietly, refuse_missing
+
+
+def load_reward_model(model: Model) -> Any:
+    """Load what `train_reward` saved, also for a family that `AutoModelForSequenceClassification` lacks."""
+    scorer, new_head = _as_scorer(model)
+    if new_head:
+        name = model if is_name(model) else f"A {type(model).__name__}"
+        raise SettingsError(f"{name} is no reward model: it has no score head. Train one by `rlhf-data train reward`.")
+    return scorer.eval()
+
+
+def trainable_scorer(model: Model) -> Any:
+    """A reward model as it is, or a causal model's body (not a copy) under a head of zeros."""
+    scorer, new_head = _as_scorer(model)
+    if new_head:
+        for weights in scorer.score.parameters():
+            torch.nn.init.zeros_(weights)
+    return scorer
+
+
+def _as_scorer(model: Model) -> tuple[Any, bool]:
+    """The classifier, and whether its head is new."""
+    options = {"output_loading_info": True}
+    if is_name(model):
+        with loading(model) as name:
+            config = AutoConfig.from_pretrained(name, num_labels=1)
+            scorer, report = _classifier(type(config)).from_pretrained(
+                name, config=config, dtype=torch.float32, **options
+            )
+    elif not isinstance(model, PreTrainedModel):
+        raise SettingsError(f"A model is a hub name, a folder or a transformers model, not a {type(model).__name__}.")
+    elif hasattr(model, "score"):
+        scorer, report = model, {"missing_keys": ()}
+    else:
+        config = copy.deepcopy(model.config)
+        config.num_labels = 1
+        with quietly():
+            scorer, report = _classifier(type(config)).from_pretrained(
+                None, config=config, state_dict=model.state_dict(), dtype=model.dtype, **options
+            )
+        scorer.name_or_path = model.name_or_path
+    if getattr(getattr(scorer, "score", None), "out_features", None) != 1:
+        raise SettingsError(
+            f"A {type(scorer).__name__} is no causal model with one score a token. Give one that is. "
+            "PPO takes any other judge as a reward_fn."
+        )
+    head = {key for key in report["missing_keys"] if key.startswith("score.")}
+    refuse_missing(scorer.name_or_path, set(report["missing_keys"]) - head)
+    return scorer, bool(head)
+
+
+@cache
+def _classifier(config_class: type) -> Any:
+    if config_class in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
+        return MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING[config_class]
+    if config_class not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise SettingsError(f"The family {config_class.__name__} has no causal language model. Give one that has.")
+    # Half of the families have no classifier. This is how transformers makes one for the other half.
+    causal = MODEL_FOR_CAUSAL_LM_MAPPING[config_class]
+    family: Any = next(base for base in causal.__mro__[1:] if issubclass(base, PreTrainedModel))
+    name = config_class.__name__.removesuffix("Config") + "ForSequenceClassification"
+    attributes = {"base_model_prefix": family.base_model_prefix, "__module__": family.__module__}
+    return type(name, (GenericForSequenceClassification, family), attributes)
+
+
+def model_inputs(model: Any, input_ids: Tensor, attention_mask: Tensor) -> dict[str, Tensor]:
+    """Arguments under which padding moves no token's position. A model with no position ids goes by the mask."""
+    inputs = {"input_ids": input_ids, "attention_mask": attention_mask}
+    if "position_ids" in inspect.signature(model.base_model.forward).parameters:
+        inputs["position_ids"] = (attention_mask.cumsum(dim=1) - 1).clamp(min=0)
+    return inputs
+
+
+def token_scores(scorer: Any, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+    """The head's value at every position, float32 `[rows, length]`."""
+    hidden = scorer.base_model(**model_inputs(scorer, input_ids, attention_mask), use_cache=False)[0]
+    return scorer.score(hidden)[..., 0].float()
+
+
+def sequence_scores(scorer: Any, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+    """The score `[rows]` at each row's last real token. The mask finds it, so pad may be EOS, and on either side."""
+    last = attention_mask.cumsum(dim=1).argmax(dim=1, keepdim=True)
+    return token_scores(scorer, input_ids, attention_mask).gather(1, last)[:, 0]
+
+
+def give_own_pad(scorer: Any, tokenizer: Any, pad_id: int, eos_id: int | None) -> None:
+    """Make transformers' own forward read the score where we do: it looks for the last id that is not the pad's.
+
+    Where pad is EOS that would be a token too early, so `tokenizer` (if there is one) and the model get a new pad.
+    """
+    embeddings = scorer.get_input_embeddings().num_embeddings
+    if tokenizer is not None:
+        if tokenizer.pad_token_id in (None, eos_id):
+            tokenizer.add_special_tokens({"pad_token": "<|reward_pad|>"})
+        pad_id, tokenizer.padding_side = tokenizer.pad_token_id, "right"
+    elif pad_id == eos_id:
+        pad_id = embeddings
+    if pad_id >= embeddings:
+        scorer.resize_token_embeddings(pad_id + 1, mean_resizing=False)
+    scorer.config.pad_token_id = scorer.config.get_text_config().pad_token_id = pad_id
