@@ -43,6 +43,10 @@ def entry_of(cache_dir, rows, kind="pair", vocab_size=100, pad_id=0, eos_id=1):
     return Cache(cache_dir).obtain(os.urandom(16).hex(), lambda folder: write_rows(folder, kind, sources, **tokens))[0]
 
 
+def numbered_pairs(count, start=0):
+    return [{"prompt": f"{n}:", "chosen": f"+{n}", "rejected": f"-{n}"} for n in range(start, start + count)]
+
+
 def write_jsonl(path, rows):
     path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
     return path

@@ -161,8 +161,12 @@ def _probe(render: Render, kwargs: dict[str, Any] | None) -> _Markers:
     for reply, role in (("assistant", "user"), ("assistant", "system"), ("call", "tool")):
         ending, between = after(1, "user", reply), after(1, "user", reply, role)
         if ending is not None and between is not None:
-            # Some templates close the last turn with another token than the rest.
-            closer = _common(ending, between) or (_UNITS(between)[0] if ending.strip() and between else "")
+            # After the last turn some templates write another closing token, and some the next header unasked.
+            closer = _common(ending.removesuffix(opener), between)
+            if not closer and ending.strip() and between:
+                closer = _UNITS(between)[0]
+            elif closers and between.startswith(closer + closers[0]):
+                closer += closers[0]
             headers[role] = between.removeprefix(closer)
             if reply == "call" and closer.strip():  # leave out the end of the call's JSON
                 closer = _UNITS(closer.rstrip())[-1] + closer[len(closer.rstrip()) :]

@@ -1,0 +1,116 @@
+"""Every row is kept, or listed with its reason."""
+
+import json
+import random
+import warnings
+
+import pytest
+
+from rlhf_data import SettingsError, SourceError, TokenizedDatasetLoader
+from tests.helpers import numbered_pairs, write_jsonl
+
+LONG = {"prompt": "1" * 50, "chosen": "2", "rejected": "3"}
+quiet = pytest.mark.filterwarnings("ignore:.*were dropped")
+
+
+def listed(built):
+    return [(row["line"], row["reason"]) for row in built.entry.dropped()]
+
+
+def test_dropped_rows_keep_their_lines_across_shards(build, source):
+    lines = source.read_text().splitlines()
+    lines[9], lines[120], lines[199] = '{"prompt": "cut', json.dumps(LONG), '{"prompt": "1", "chosen": "2"}'
+    lines.insert(50, "")
+    source.write_text("\n".join(lines))
+    built = build(max_length=20, num_proc=2)
+    assert listed(built) == [(10, "malformed"), (122, "too_long"), (201, "missing_field")]
+    report = built.entry.report
+    assert (report.source_rows, report.rows_read, report.rows_kept) == (200, 200, 197)
+
+
+@quiet
+@pytest.mark.parametrize("seed", range(12))
+def test_limit_and_dedup_equal_a_plain_loop(build, tmp_path, seed):
+    rng = random.Random(seed)
+    limit, dedup = rng.choice([None, 1, 7, 23, 40, 500]), rng.random() < 0.5
+    pool = [*numbered_pairs(60), *[LONG] * 5]
+    files = {f"{name}.jsonl": rng.choices(pool, k=rng.randint(30, 90)) for name in "ab"}
+    kept, dropped = [], []
+    for name, rows in files.items():
+        own = 0
+        for line, row in enumerate(rows, 1):
+            text = tuple(row.values())
+            reason = "limit" if own == limit else "too_long" if row is LONG else dedup and text in kept and "duplicate"
+            dropped += [(name, line, reason)] if reason else []
+            kept += [] if reason else [text]
+            own += not reason
+    sources = [write_jsonl(tmp_path / name, rows) for name, rows in files.items()]
+    built = build(sources, limit=limit, dedup=dedup, max_length=20, num_proc=rng.choice([1, 2]))
+    assert built.rows == kept
+    assert [(row["file"], row["line"], row["reason"]) for row in built.entry.dropped()] == dropped
+    report = built.entry.report
+    assert report.notes.get("repeat", 0) == len(kept) - len(set(kept))
+    assert [source["rows_read"] for source in report.sources] == list(map(len, files.values()))
+
+
+def test_validation_splits_by_prompt(build):
+    rows = [{**row, "prompt": f"{n % 100}:"} for n, row in enumerate(numbered_pairs(300))]
+    train, held = (build(rows, validation=0.2, split=split) for split in ("train", "validation"))
+    assert sorted(train.rows + held.rows) == sorted(tuple(row.values()) for row in rows)
+    assert not {row[0] for row in train.rows} & {row[0] for row in held.rows}
+    assert 30 <= len(held.rows) <= 90
+    assert train.entry.report.dropped == {"other_split": len(held.rows)}
+    assert build(rows, validation=0.2, split="validation", seed=1).rows != held.rows
+
+
+def test_over_five_percent_is_a_warning_on_hits_too(build):
+    with warnings.catch_warnings(action="error"):
+        build([*numbered_pairs(19), LONG], max_length=20)
+        build(limit=1)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="1 of 19 rows.*too_long.*--overflow truncate"):
+            build([*numbered_pairs(18), LONG], max_length=20)
+
+
+def test_max_dropped_fails_on_hits_too(build):
+    rows = [*numbered_pairs(49), LONG]
+    build(rows, max_length=20, max_dropped=0.02)
+    for allowed in (0.01, 0):
+        with pytest.raises(SourceError, match="line 50: too_long"):
+            build(rows, max_length=20, max_dropped=allowed)
+
+
+@pytest.mark.parametrize("option", [{"max_dropped": 0}, {"overflow": "error"}])
+def test_stopping_at_the_first(build, source, written, option):
+    write_jsonl(source, [*numbered_pairs(2), LONG, *numbered_pairs(200)])
+    with pytest.raises(SourceError, match=r"pairs.jsonl, line 3: too_long \(52 tokens"):
+        build(max_length=20, **option)
+    assert len(written) == 1
+
+
+def test_keeping_nothing_names_the_remedy_and_leaves_nothing(build, cache_dir):
+    with pytest.raises(SourceError, match=r"All 200 rows.*--max-length"):
+        build(max_length=2)
+    assert not [*cache_dir.glob("entries/*"), *cache_dir.glob("drafts/*")]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kind": "ppo"},
+        {"max_length": 0},
+        {"max_length": 1.5},
+        {"overflow": "cut"},
+        {"validation": 5},
+        {"max_dropped": 5},
+        {"num_proc": 0},
+        {"cached_only": True, "refresh": True},
+        {"hook_version": "1"},
+        {"labels": "first"},
+        {"chat_template_kwargs": {"day": object()}},
+    ],
+    ids="-".join,
+)
+def test_a_bad_setting_is_refused_at_once(options):
+    with pytest.raises(SettingsError):
+        TokenizedDatasetLoader("unread.jsonl", **options)

@@ -1,0 +1,84 @@
+"""Tokenizers and templates for the tests of token rules."""
+
+import re
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from rlhf_data.core.example import Example
+from rlhf_data.core.settings import Settings
+from rlhf_data.host.digest import Memo
+from rlhf_data.synthetic.tokenizer import tiny_tokenizer
+from rlhf_data.tokenization.loading import load_tokenizer
+from rlhf_data.tokenization.rows import RowEncoder
+from rlhf_data.tokenization.survey import survey
+from tests.helpers import DATA, needs_shared
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PYTHIA = "EleutherAI/pythia-70m"
+PHI3 = str(DATA / "phi-3-mini-tokenizer")
+CAUSAL = ["gpt2", PYTHIA, SMOL, pytest.param(PHI3, marks=needs_shared, id="phi-3")]
+TEMPLATES = Path(find_spec("trl").origin).parent / "chat_templates"
+
+
+class Row(NamedTuple):
+    prompt: list
+    first: list
+    second: list
+    gaps: tuple
+
+    def trained(self, side=0):
+        """The runs of a response's ids that carry loss."""
+        ids, runs, start = (self.first, self.second)[side], [], 0
+        for _, begin, stop in [*(gap for gap in self.gaps if gap[0] == side), (side, len(ids), None)]:
+            runs.append(ids[start:begin])
+            start = stop
+        return [run for run in runs if run]
+
+
+class Tokenizing:
+    """One tokenizer under the rules. `reference` is the transformers tokenizer."""
+
+    def __init__(self, tokenizer, template=None):
+        self.spec = load_tokenizer(tokenizer, {}, template, Memo(None))
+        self.reference, self.survey, self._encoders = self.spec.reference, survey(self.spec, Memo(None)), {}
+
+    def encoder(self, mode="fast", **settings):
+        name = repr((mode, settings))
+        if name not in self._encoders:
+            self._encoders[name] = RowEncoder(self.spec, Settings(**settings), self.survey, mode)
+        return self._encoders[name]
+
+    def all(self, examples, mode="fast", **settings):
+        """For each example, in order: a `Row`, or the reason for dropping it."""
+        encoding = self.encoder(mode, **settings).encode([row._replace(line=n) for n, row in enumerate(examples)])
+        self.notes, self.dropped = encoding.notes, encoding.dropped
+        results = {row.line: row.reason for row in encoding.dropped}
+        for row in encoding.rows:
+            results[row.line] = Row(*(np.frombuffer(ids, np.uint32).tolist() for ids in row[1:4]), row.gaps)
+        return [results[line] for line in range(len(examples))]
+
+    def __call__(self, prompt, *responses, tools=None, template_kwargs=None, **settings):
+        settings.setdefault("kind", "pair" if len(responses) == 2 else "sft")
+        return self.all([Example(0, prompt, responses, tools, template_kwargs)], **settings)[0]
+
+    def texts(self, runs):
+        return [self.reference.decode(run) for run in runs]
+
+
+named = cache(Tokenizing)
+
+
+@cache
+def with_template(name):
+    """A small tokenizer with one of the templates that TRL ships, and that template's markers as special tokens."""
+    template = (TEMPLATES / f"{name}.jinja").read_text()
+    markers = sorted(set(re.findall(r"<\|\w+\|>|<｜[\w▁]+｜>|<(?:start|end)_of_turn>", template)))
+    tokenizer = tiny_tokenizer()
+    tokenizer.add_special_tokens({"bos_token": "<bos>", "extra_special_tokens": markers})
+    tokenizer.chat_template = template
+    return Tokenizing(tokenizer)
