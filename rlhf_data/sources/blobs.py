@@ -53,6 +53,16 @@ class Blob:
 
     def remember(self, purpose: str, compute: Callable[[], Any]) -> Any:
         """`compute()`, a JSON value, which need not be called again while the bytes stay the same."""
+        if purpose not in self._known:
+            self._known[purpose] = self._recall(purpose, compute)
+        return self._known[purpose]
+
+    @cached_property
+    def _known(self) -> dict[str, Any]:
+        return {}
+
+    def _recall(self, purpose: str, compute: Callable[[], Any]) -> Any:
+        """Ask a memo that outlives this process, if there is a way to tell that the bytes are the same."""
         return compute()
 
     def check_unchanged(self) -> None:
@@ -69,7 +79,7 @@ class LocalFile(Blob):
     def open(self) -> IO[bytes]:
         return open(str(self.path), "rb")
 
-    def remember(self, purpose: str, compute: Callable[[], Any]) -> Any:
+    def _recall(self, purpose: str, compute: Callable[[], Any]) -> Any:
         with read_errors(self.name):
             return self.memo.of_file(Path(str(self.path)), f"{purpose} {model.VERSION}", lambda _: compute())
 
@@ -127,7 +137,7 @@ class _Member(Blob):
                 f"Cannot read {self.name} in {self.archive.blob.name}: {cause}. Unzip it first."
             ) from None
 
-    def remember(self, purpose: str, compute: Callable[[], Any]) -> Any:
+    def _recall(self, purpose: str, compute: Callable[[], Any]) -> Any:
         return self.archive.blob.remember(f"{purpose} of {self.member}", compute)
 
     def check_unchanged(self) -> None:

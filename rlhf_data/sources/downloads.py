@@ -61,7 +61,7 @@ class _RemoteFile(Blob):
     def open(self) -> IO[bytes]:
         return self._copy.open()
 
-    def remember(self, purpose: str, compute: Callable[[], Any]) -> Any:
+    def _recall(self, purpose: str, compute: Callable[[], Any]) -> Any:
         if not self.checksum:
             return compute()
         name = [purpose, model.VERSION, redact(self.store.url), self.name, self.checksum]

@@ -4,19 +4,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from difflib import get_close_matches
+from itertools import islice
 from typing import Any
 
 from rlhf_data.core.errors import SourceError
 from rlhf_data.core.settings import Settings
 from rlhf_data.sources.dialects.columns import mapped_fields, path_of, value_at
-from rlhf_data.sources.dialects.labels import Unsettled, given_labels, settle, unsettled_message, winner_of
-from rlhf_data.sources.dialects.responses import PROMPTS, one_response
+from rlhf_data.sources.dialects.labels import Unsettled, given_labels, label_of, settle, unsettled_message, winner_of
+from rlhf_data.sources.dialects.responses import PROMPTS, listed_responses, one_response, two_responses
 from rlhf_data.sources.dialects.row import Row
 from rlhf_data.sources.dialects.values import Unfit, number_of
+from rlhf_data.sources.formats.jsonl import LineRange
 from rlhf_data.sources.model import Source
 from rlhf_data.sources.reading import Reader
 
-SAMPLE = 1000  # rows. More are read only while these leave a question open.
+SAMPLE = 256  # rows. More are read only while these leave a question open.
+_PATIENCE = 10_000  # rows in which one must fit
 _WANTED = {"pair": "pairs", "prompt": "prompts", "unpaired": "labelled responses", "sft": "demonstrations"}
 _EXAMPLES = {
     "pair": "--column prompt=question --column chosen=answer.good --column rejected=answer.bad",
@@ -31,13 +34,14 @@ class _Rows:
 
     def __init__(self, source: Source) -> None:
         self.source, self.broken = source, ""
-        self.first = [row for row, _ in zip(self._read(), range(SAMPLE), strict=False)]
+        self.first = list(islice(self._read(enough=SAMPLE), SAMPLE))
 
-    def _read(self) -> Iterator[tuple[str, int, dict[str, Any]]]:
+    def _read(self, enough: int | None = None) -> Iterator[tuple[str, int, dict[str, Any]]]:
         for file in self.source.files():
             start = 0
             for chunk in file.chunks():
-                records = chunk.read()
+                top = chunk.top() if enough and isinstance(chunk, LineRange) else None
+                records = top if top and enough and len(top.rows) >= enough else chunk.read()
                 if records.broken and not self.broken:
                     self.broken = f"{file.name}, line {start + records.broken[0].line}: {records.broken[0].detail}"
                 for line, record in records.rows:
@@ -47,8 +51,7 @@ class _Rows:
     def __iter__(self) -> Iterator[tuple[str, int, dict[str, Any]]]:
         yield from self.first
         if len(self.first) == SAMPLE:
-            rest = self._read()
-            yield from (row for place, row in enumerate(rest) if place >= SAMPLE)
+            yield from islice(self._read(), SAMPLE, None)
 
     def columns(self) -> list[str]:
         return list(dict.fromkeys(column for _, _, record in self.first for column in record))
@@ -126,30 +129,24 @@ def _habits(rows: _Rows, reader: Reader) -> dict[str, bool]:
 
 def _winners(rows: _Rows, made: dict[str, Any], settings: Settings) -> dict[str, dict[str, str]]:
     """What numeric winners mean: the responses' numbering -> label -> "first" or "second"."""
-    watched: list[tuple[list[str], Any, str]] = []
-    reader = Reader({**made, "watch": watched}, settings)
+    reader = Reader(made, settings)
     seen: dict[str, set[str]] = defaultdict(set)
     evidence: dict[str, set[tuple[str, str]]] = defaultdict(set)  # a label, and the side that scores higher with it
     names, settled = {}, {}
     for count, (_, _, record) in enumerate(rows, 1):
         shape = reader.shape_of(record)
-        if shape.dialect and not shape.direct:
+        if shape.dialect and shape.dialect[1] in (two_responses, listed_responses):
             row = Row(shape.layout.fields(record), shape.layout, reader.context)
             higher = _higher(row)
             with suppress(Unsettled, Unfit):
                 shape.dialect[1](row)
-            for marks, vote, name in watched:
-                try:
-                    winner_of(row, vote, name, marks)
-                except Unsettled as open_question:
-                    key = open_question.key
-                    seen[key].add(open_question.label)
-                    names[key] = "the votes" if len(watched) > 1 else name
-                    if higher and len(watched) == 1:
-                        evidence[key].add((open_question.label, higher))
-                except Unfit:
-                    pass
-            watched.clear()
+            for vote, name, marks in row.votes:
+                if (label := _unsettled_label(row, vote, name, marks)) is not None:
+                    key = " ".join(marks)
+                    seen[key].add(label)
+                    names[key] = "the votes" if len(row.votes) > 1 else name
+                    if higher and len(row.votes) == 1:
+                        evidence[key].add((label, higher))
         if count >= len(rows.first) and all(
             len(labels) > 1 or settle(key.split(), labels) for key, labels in seen.items()
         ):
@@ -160,6 +157,15 @@ def _winners(rows: _Rows, made: dict[str, Any], settings: Settings) -> dict[str,
             raise SourceError(f"{rows.source.name}: {unsettled_message(names[key], labels)}")
         settled[key] = meanings
     return settled
+
+
+def _unsettled_label(row: Row, vote: Any, name: str, marks: list[str]) -> str | None:
+    try:
+        with suppress(Unfit):
+            winner_of(row, vote, name, marks)
+    except Unsettled:
+        return label_of(vote, name)
+    return None
 
 
 def _higher(row: Row) -> str | None:
@@ -190,7 +196,7 @@ def _check_fit(rows: _Rows, made: dict[str, Any], settings: Settings) -> None:
         if reader.reading.examples or dropped[-1].reason != "missing_field":
             return
         first = first or (name, line, dropped[-1].detail, reader.shape_of(record))
-        if count > 10 * SAMPLE:
+        if count > _PATIENCE:
             break
     assert first is not None
     name, line, detail, shape = first

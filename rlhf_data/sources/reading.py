@@ -2,16 +2,17 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from operator import itemgetter
 from typing import Any
 
 from rlhf_data.core.example import Dropped, Example, Text
 from rlhf_data.core.settings import Settings
+from rlhf_data.sources.dialects import usual
 from rlhf_data.sources.dialects.columns import Layout, Path, path_of, value_at
 from rlhf_data.sources.dialects.messages import messages_of
 from rlhf_data.sources.dialects.prompts import Prompt
-from rlhf_data.sources.dialects.responses import chosen_and_rejected, dialect_of
+from rlhf_data.sources.dialects.responses import dialect_of
 from rlhf_data.sources.dialects.row import Context, Found, Pair, Row
 from rlhf_data.sources.dialects.values import Unfit, bounded, holds_text, structure_of, text_of
 from rlhf_data.sources.model import Reading, Records, Source
@@ -22,13 +23,18 @@ NOTES = {
     "column_not_in_source": "from a source that lacks a column named in --column or --keep",
     "empty_prompt": "have no prompt",
     "equal_scores": "name a winner, though both scores are equal",
+    "reply_in_messages": "have a reply at the end of their messages, beside the responses; it was left out",
     "responses_start_with_prompt": "have responses that both start with the prompt; unlike most rows, so it was kept",
     "scores_disagree": "name a winner whose score is the lower, so the margin is negative",
     "turns_after_last_reply": "go on after the assistant's last reply; those turns were left out",
     "unreadable_score": "have a score that is no number, so they have no margin",
     "unscored_response": "have a response with no score or no text, which was left out",
 }
-_TRL_FIELDS = ("prompt", "chosen", "rejected")
+_SHORTCUTS: dict[tuple[str, ...], Callable[..., usual.Usual]] = {
+    ("prompt", "chosen", "rejected"): usual.separate_prompt,
+    ("messages", "chosen", "rejected"): usual.messages_and_replies,
+    ("chosen", "rejected"): usual.whole_conversations,
+}
 
 
 def plan_reading(source: Source, settings: Settings) -> Any:
@@ -54,10 +60,12 @@ class Shape:
         self.kept = [(name, path_of(columns, name)) for name in settings.keep]
         self.used = [*layout.paths.values(), *(path for _, path in self.kept if path)]
         self.unwatched = [column for column in layout.spare if (column,) not in self.used]  # not yet seen with text
-        self.direct = None
-        usual = layout.paths.keys() == set(_TRL_FIELDS) and not layout.nested and not settings.keep
-        if usual and settings.kind == "pair" and self.dialect and self.dialect[1] is chosen_and_rejected:
-            self.direct = itemgetter(*(layout.paths[field][0] for field in _TRL_FIELDS))
+        self.shortcut: Callable[..., usual.Usual] | None = None
+        fields = [field for field in ("prompt", "messages", "chosen", "rejected") if field in layout.paths]
+        only_these = len(fields) == len(layout.paths) and not layout.nested and not settings.keep
+        if only_these and settings.kind == "pair" and not settings.text_as:
+            self.shortcut = _SHORTCUTS.get(tuple(fields))
+        self.cells: Any = itemgetter(*(layout.paths[field][0] for field in fields)) if self.shortcut else None
 
 
 class Reader:
@@ -78,26 +86,21 @@ class Reader:
         return shape
 
     def read(self, rows: list[tuple[int, dict[str, Any]]]) -> None:
-        """Rows in TRL's own two forms, by far the most common, skip the general path and give what it would."""
-        keep, plain, chat = self.reading.examples.append, 0, 0
-        strings_stay = self.settings.text_as != "chat"
+        keep, shapes, new = self.reading.examples.append, self.shapes, tuple.__new__
+        styles = dict.fromkeys(("plain", "chat", "ShareGPT"), 0)
+        rest = tuple(Example._field_defaults.values())
         for line, record in rows:
-            shape = self.shape_of(record)
+            shape = shapes.get(tuple(record))
+            if shape is None or None in record.values():
+                shape = self.shape_of(record)
             if shape.unwatched:
                 self._watch(shape, record)
-            if shape.direct:
-                prompt, chosen, rejected = shape.direct(record)
-                if type(prompt) is type(chosen) is type(rejected) is str:
-                    if strings_stay and not chosen.startswith(prompt) and "Human:" not in chosen[:16]:
-                        keep(Example(line, prompt, (chosen, rejected)))
-                        plain += 1
-                        continue
-                elif _is_usual_chat(prompt, chosen, rejected):
-                    keep(Example(line, prompt, (chosen, rejected)))
-                    chat += 1
-                    continue
-            self.read_row(line, record, shape)
-        self.dialects.update({("chosen/rejected", "plain"): plain, ("chosen/rejected", "chat"): chat})
+            if shape.shortcut and (found := shape.shortcut(*shape.cells(record))):
+                keep(new(Example, (line, found[1], found[2], *rest)))  # a third of the cost of calling the class
+                styles[found[0]] += 1
+            else:
+                self.read_row(line, record, shape)
+        self.dialects.update({("chosen/rejected", style): count for style, count in styles.items()})
 
     def read_row(self, line: int, record: dict[str, Any], shape: Shape) -> None:
         reading = self.reading
@@ -157,29 +160,6 @@ class Reader:
         return reading
 
 
-def _is_usual_chat(prompt: Any, chosen: Any, rejected: Any) -> bool:
-    """Whether these are clean turns that end with the user's, and one clean reply on each side."""
-    try:
-        if not (type(prompt) is type(chosen) is type(rejected) is list and len(chosen) == len(rejected) == 1):
-            return False
-        for turn in prompt:
-            if (
-                len(turn) != 2
-                or turn["role"] not in ("user", "assistant", "system")
-                or type(turn["content"]) is not str
-            ):
-                return False
-        first, second = chosen[0], rejected[0]
-        return (
-            prompt[-1]["role"] == "user"
-            and first["role"] == second["role"] == "assistant"
-            and type(first["content"]) is type(second["content"]) is str
-            and len(first) == len(second) == 2
-        )
-    except (KeyError, IndexError, TypeError):
-        return False
-
-
 def _unused(value: Any, path: Path, used: list[Path]) -> Iterator[str]:
     """The name of a value with text in it or, if parts of it are used, the names of its other parts."""
     inside = [other for other in used if other[: len(path)] == path]
@@ -197,7 +177,9 @@ Outcome = Example | Dropped
 def _pairs(line: int, row: Row, found: Found, prompt: Prompt, extras: dict[str, Any]) -> list[Outcome]:
     if row.settings.kind == "prompt":
         present = [response for response in found.responses if response is not None]
-        return [Example(line, _prompt_alone(prompt, present), (), once=True, **extras)]
+        answer = row.take("answer", "")
+        answers = () if answer == "" else (_answer(answer),)
+        return [Example(line, _prompt_alone(prompt, present), answers, once=True, **extras)]
     outcomes: list[Outcome] = []
     for pair in found.pairs or ():
         try:
@@ -235,8 +217,6 @@ def _prompt_alone(prompt: Prompt, responses: list[Any]) -> Text:
 
 def _single(line: int, row: Row, found: Found, prompt: Prompt, extras: dict[str, Any]) -> list[Outcome]:
     kind, response = row.settings.kind, found.responses[0]
-    if kind == "pair":
-        raise Unfit("missing_field", "there is no pair of responses")
     if kind == "unpaired" and found.desirable is None:
         raise Unfit("missing_field", "there is no label to say whether the response is good")
     if kind == "sft" and found.desirable is False:
@@ -245,11 +225,7 @@ def _single(line: int, row: Row, found: Found, prompt: Prompt, extras: dict[str,
     if response is None:
         text, responses = prompt.conversation(every_reply=kind == "sft" and found.desirable is None)
     elif kind == "prompt" and not _is_chat(response):
-        text = prompt.conversation(every_reply=False)[0]
-        as_json = isinstance(response, dict | list)
-        responses = [
-            json.dumps(bounded(response, "answer"), ensure_ascii=False) if as_json else text_of(response, "answer")
-        ]
+        text, responses = prompt.conversation(every_reply=False)[0], [_answer(response)]
     else:
         text, responses = prompt.before([response], ["the response"])
 
@@ -261,6 +237,13 @@ def _single(line: int, row: Row, found: Found, prompt: Prompt, extras: dict[str,
     if not responses:
         raise Unfit("missing_field", "the response is missing")
     return [Example(line, text, (responses[0],), desirable=found.desirable if kind == "unpaired" else None, **extras)]
+
+
+def _answer(value: Any) -> str:
+    """A ground truth may be a list of test cases or of right answers."""
+    if isinstance(value, dict | list | bool):
+        return json.dumps(bounded(value, "the answer"), ensure_ascii=False)
+    return text_of(value, "the answer")
 
 
 def _is_chat(answer: Any) -> bool:

@@ -142,18 +142,19 @@ def named_splits(names: Collection[str], folder: str = "") -> Splits:
 
     def by_shard(name: str) -> str:
         match = _SHARD.search(name)
-        is_split = match and ((name.startswith("data/") and match[1] != "data") or _keyword(match[1]))
-        return match[1] if match and is_split and not _keyword(name.rpartition("/")[0]) else ""
+        is_split = match and ((name.startswith("data/") and match[1] != "data") or keyword(match[1]))
+        return match[1] if match and is_split and not keyword(name.rpartition("/")[0]) else ""
 
     splits: Splits = defaultdict(list)
     for name in sorted(names):
         inner = name.removeprefix(folder)
         parent, _, file = inner.rpartition("/")
-        splits[by_shard(inner) or _keyword(parent) or _keyword(file)].append(name)
+        splits[by_shard(inner) or keyword(parent) or keyword(file)].append(name)
     return dict(splits)
 
 
-def _keyword(text: str) -> str:
+def keyword(text: str) -> str:
+    """The split that a word in this name stands for, or ""."""
     return next((_SPLIT_OF[word] for word in re.split(r"[-._ /0-9]+", text.lower()) if word in _SPLIT_OF), "")
 
 

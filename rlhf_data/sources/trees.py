@@ -62,8 +62,12 @@ class Tree:
 
     def _chosen(self, split: str) -> list[str]:
         named = [name for name in self.splits if name]
-        if split == "train" and self.picked and len(self.splits) == 1:
-            return list(self.files)  # `test.jsonl`, named by itself, is what the user wants
+        if len(self.splits) == 1:
+            # `test.jsonl` or `saved/test`, named by itself, is what the user wants; so are shards called `part-...`.
+            ((only, files),) = self.splits.items()
+            is_meant = self.picked or not splits.keyword(only) if split == "train" else False
+            if is_meant or (not only and splits.find_split([splits.keyword(self.name)], split)):
+                return files
         if (found := splits.find_split(named, split)) is not None:
             if found == "train" and (others := self.splits.get("")):
                 listed = ", ".join(others[:3]) + (f" and {len(others) - 3} more" if len(others) > 3 else "")

@@ -45,7 +45,7 @@ NAMES = {
     "ranks": "ranks rank",
     "ranking": "ranking rankings",
     "order": "",
-    "winner": "winner better_response_id preference choice better best",
+    "winner": "winner better_response_id preference choice better best better_response",
     "label": "label labels kto_tag desirable",
     "votes": "votes",
     "winner_model_a": "winner_model_a",
@@ -162,14 +162,12 @@ class Layout:
                 taken.add(path[0] if len(path) == 1 else None)
         # What the user has named is not second-guessed.
         barred = set(mapped) | (_MAIN_PROMPTS if self.mapped & _MAIN_PROMPTS else set())
-        if "input" in self.mapped:
-            barred.add("prompt")
         if self.mapped & {"response", "answer"}:
             barred |= {"response", "solution", "answer", "reward_model"}
         if self.mapped & {"winner", "label", "votes"}:
             barred |= {"winner", "label", "votes", "strength", "winner_model_a"}
         elif any(field.startswith("score") for field in self.mapped):
-            barred |= {"winner", "ranks", "ranking"}
+            barred |= {"winner", "label", "ranks", "ranking"}
         renumbered = any(field.startswith("response:") for field in self.mapped)
 
         known = [(found, column) for column in columns if (found := _field_of(plain_name(column)))]
@@ -180,10 +178,17 @@ class Layout:
             if column not in nulls:
                 self.paths.setdefault(field, (column,))
 
+        self.marks, self.voters = self._numbered("response"), self._numbered("vote")
+        self.families = {field.partition(":")[0] for field in self.named if ":" in field}
+        has_candidates = len(self.marks) > 1 or "responses" in self.named
+        if has_candidates and "chosen" in self.named - self.mapped and not self.named & {"rejected", "winner"}:
+            # `preferred: "a"` names a response, and is none itself.
+            self.named ^= {"chosen", "winner"}
+            self.paths = {"winner" if field == "chosen" else field: path for field, path in self.paths.items()}
+
         self.flat = [(field, path[0]) for field, path in self.paths.items() if len(path) == 1]
         self.nested = [(field, path) for field, path in self.paths.items() if len(path) > 1]
         self.spare = [column for column in present if (column,) not in self.paths.values()]
-        self.marks, self.voters = self._numbered("response"), self._numbered("vote")
 
     def _numbered(self, family: str) -> list[str]:
         marks = [field.partition(":")[2] for field in self.named if field.startswith(family + ":")]

@@ -27,14 +27,11 @@ _NAMED_SIDE = re.compile(
     r"(?:model|response|output|answer|completion|conversation|summary|assistant|option)?\(?(\w)\)?"
 )
 _WHOLE = re.compile(r"[-+]?\d{1,15}(\.0*)?")
+UNNUMBERED = ["[0]", "[1]"]  # the numbering of two responses in a list
 
 
 class Unsettled(SourceError):
     """A winner's label that the data has not explained. The plan collects these; a worker stops at one."""
-
-    def __init__(self, message: str, key: str = "", label: str = "") -> None:
-        super().__init__(message)
-        self.key, self.label = key, label
 
 
 def label_of(value: Any, name: str) -> str | None:
@@ -63,7 +60,7 @@ def given_labels(labels: Mapping[str, Any]) -> dict[str, str]:
 
 
 def winner_of(row: Row, value: Any, name: str, marks: list[str]) -> str | None:
-    """ "first", "second" or "tie", for responses whose columns are numbered `marks`. None for no label."""
+    """One of "first", "second" and "tie", for responses whose columns are numbered `marks`. None for no label."""
     label = label_of(value, name)
     if label is None:
         return None
@@ -78,19 +75,18 @@ def winner_of(row: Row, value: Any, name: str, marks: list[str]) -> str | None:
                 return "second" if numbering.index(side[1]) else "first"
     if any(meaning in _WINNERS for meaning in given.values()):
         raise Unfit("malformed", f"{name} is {shown(value)}, which --labels does not name")
-    key = " ".join(marks)
-    settled = row.plan["winners"].get(key, {})
+    settled = row.plan["winners"].get(" ".join(marks), {})
     if label in settled:
         return settled[label]
     if not (_WHOLE.fullmatch(label) or label in ("true", "false")):
         raise Unfit("malformed", f"{name} is {shown(value)}; say what it means, as in --labels first=A,second=B,tie=T")
-    raise Unsettled(unsettled_message(name, {*settled, label}), key, label)
+    raise Unsettled(unsettled_message(name, {*settled, label}))
 
 
 def settle(marks: list[str], labels: Collection[str]) -> dict[str, str] | None:
     """What these numeric labels mean, if they can be read in one way only."""
-    # Among columns 1 and 2, or A and B, a label 1 alone might count from 0.
-    numbers = marks if marks[0].isdecimal() else ["1", "2"]
+    numbers = marks if marks[0].isdecimal() else ["0", "1"] if marks == UNNUMBERED and "0" in labels else ["1", "2"]
+    # Unless a column has the number 0, a label 1 alone might count from 0 or from 1.
     if set(labels) <= set(numbers) and (numbers[1] in labels or numbers[0] == "0"):
         return {numbers[0]: "first", numbers[1]: "second"}
     return None

@@ -19,8 +19,8 @@ _ROLE_KEYS = ("role", "from", "speaker")
 _CONTENT_KEYS = ("content", "value", "text", "parts")
 _MEDIA_KEYS = ("image", "images", "image_url", "audio", "video")
 _MEANING = ("role", "content", "tool_calls", "reasoning_content")
-ASSISTANT = "\n\nAssistant:"
-_TURN = re.compile(r"\n\n(Human|Assistant): ?")
+ASSISTANT = "\nAssistant:"
+_TURN = re.compile(r"(?:\n\n|\r\n\r\n)(Human|Assistant): ?")
 
 
 def is_message(value: Any) -> bool:
@@ -143,7 +143,11 @@ def assistant(content: str) -> Message:
 
 def is_transcript(value: Any) -> bool:
     """Whether this is a dialogue in Anthropic's HH form. Editors strip its opening line breaks."""
-    return type(value) is str and value[:16].lstrip().startswith("Human:") and ASSISTANT in value
+    return type(value) is str and value[:16].lstrip().startswith("Human:") and _has_reply(value)
+
+
+def _has_reply(text: str) -> bool:
+    return "\n" + ASSISTANT in text or "\n\r" + ASSISTANT in text
 
 
 def transcript_of(text: str) -> list[Message]:

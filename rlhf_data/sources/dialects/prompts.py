@@ -1,13 +1,13 @@
 """Put a row's prompt together, and find where its responses start."""
 
-from os.path import commonprefix
+from bisect import bisect_left
 from typing import Any
 
 from rlhf_data.core.example import Message, Text
 from rlhf_data.sources.dialects import messages as chat
 from rlhf_data.sources.dialects.messages import is_message, is_transcript, messages_of, same, shared_turns
 from rlhf_data.sources.dialects.row import Row
-from rlhf_data.sources.dialects.values import Unfit, holds_text, structure_of, text_of
+from rlhf_data.sources.dialects.values import Unfit, holds_text, structure_in, structure_of, text_of
 
 _ASKERS = ("user", "system")
 _RARE = {"system", "history", "tools", "input", "context", "instruction", "question", "info", "text", "media"}
@@ -16,7 +16,7 @@ _RARE = {"system", "history", "tools", "input", "context", "instruction", "quest
 class Prompt:
     """The parts of a prompt that have columns of their own. Each may be absent."""
 
-    __slots__ = ("field", "is_chat", "row", "system", "text", "tools", "turns")
+    __slots__ = ("field", "has_history", "is_chat", "row", "system", "text", "tools", "turns")
 
     def __init__(self, row: Row) -> None:
         self.row = row
@@ -25,6 +25,7 @@ class Prompt:
         self.text: str | None = None  # plain text, or the user's last turn
         self.field = "prompt"  # that `text` came from
         self.tools: list[Any] | None = None
+        self.has_history = False  # if so, `turns` came before `text` and do not repeat it
         self.is_chat = False  # even if the responses are strings
 
         prompt, turns = row.take("prompt", None), row.take("messages", None)
@@ -60,8 +61,10 @@ class Prompt:
                     self._add_turns(row.take(field), field)
         if self.text is None:
             self._read_question()
+        elif "input" in row.layout.mapped and "input" in fields:
+            self.text = "\n".join(filter(None, [self.text, _text(row.take("input"), "input")]))
         if "history" in fields and not self.turns:
-            self.turns, self.is_chat = chat.history_of(row.take("history")), True
+            self.turns, self.is_chat, self.has_history = chat.history_of(row.take("history")), True, True
         if "system" in fields:
             system = row.take("system")
             self.system = messages_of(system, "system")[0]["content"] if is_message(system) else _text(system, "system")
@@ -76,8 +79,8 @@ class Prompt:
         if asked and asked != ["input"] and "input" not in asked and type(fields.get("context")) is str:
             asked.append("context")  # Dolly's name for the input
         if asked and (asked != ["input"] or not self.turns):
-            if "instruction" in row.layout.named and "instruction" not in fields and len(asked) < 2:
-                raise Unfit("missing_field", "instruction is missing")
+            if asked == ["input"] and row.layout.named & {"instruction", "question", "prompt"}:
+                raise Unfit("missing_field", "the prompt is missing, and only its input is there")
             self.text = "\n".join(filter(None, [_text(row.take(field), row.layout.column(field)) for field in asked]))
             self.field, self.is_chat = asked[0], True
             row.style = row.style or ("Alpaca" if asked[0] == "instruction" else "chat")
@@ -85,7 +88,7 @@ class Prompt:
             return
         elif type(info := fields.get("info")) is dict and (info.get("post") or info.get("article")):
             self.text = _summary_prompt(row.take("info"))
-        elif type(history := fields.get("history")) is str and history[:1] != "[" and not is_transcript(history):
+        elif type(history := fields.get("history")) is str and not _holds_turns(history):
             self.text, self.field, self.is_chat = row.take("history"), "history", True  # SHP's name for the post
         elif type(fields.get("context")) is str:
             self.text, self.field = row.take("context"), "context"
@@ -97,7 +100,7 @@ class Prompt:
             side if type(side) is str else _response(side, name, row)
             for side, name in zip(responses, names, strict=True)
         ]
-        structured = any(type(side) is list for side in sides)
+        structured = list in map(type, sides)
         if sides and not structured and all(map(is_transcript, sides)) and self._opens(sides):
             row.style, self.text = "HH transcripts", None
             if text_as == "plain":
@@ -135,13 +138,15 @@ class Prompt:
 
     def _implied(self, sides: list[Any]) -> tuple[Text, list[Text]]:
         row = self.row
-        start = commonprefix(sides) if len(sides) > 1 else ""
+        start = _common_start(sides) if len(sides) > 1 else ""
         # As in TRL, a last space goes to the responses, and a side that the other begins with keeps a character.
         start = start[:-1] if start in sides else start.removesuffix(" ")
         # Among rows that have a prompt, a word that two replies share is no prompt.
         lost = row.layout.named & {"prompt", "question", "instruction", "messages"}
         if len(sides) < 2 or lost or (row.plan["prompted"] and " " not in start.strip()):
             raise Unfit("missing_field", "the prompt is missing")
+        if not start and row.settings.kind == "prompt":
+            raise Unfit("missing_field", "there is no prompt, and the responses have no start in common")
         if not start:
             row.notes["empty_prompt"] += 1
         row.style = "plain, implied prompt"
@@ -151,11 +156,8 @@ class Prompt:
         self.row.style = self.row.style or "chat"
         sides = [[chat.assistant(side)] if type(side) is str else side for side in sides]
         turns = self._turns()
-        if turns and turns[-1]["role"] == "assistant" and len(sides) > 1:  # `messages` may be a copy of one side
-            for side in sides:
-                if shared_turns(side, turns[-len(side) :]) == len(side):
-                    turns = turns[: -len(side)]
-                    break
+        if sides and turns and turns[-1]["role"] == "assistant":
+            turns = self._without_reply(turns, sides)
         if any(side[0]["role"] in _ASKERS for side in sides) or (len(sides) > 1 and not turns):
             turns, sides = _split([self._whole(turns, side) for side in sides])
         if self.system and not (turns and turns[0]["role"] == "system"):
@@ -166,16 +168,31 @@ class Prompt:
             raise Unfit("missing_field", "the prompt is missing")
         return turns, sides
 
+    def _without_reply(self, turns: list[Message], sides: list[list[Message]]) -> list[Message]:
+        """`messages` may be a copy of one side, or end in a reply of its own. A `prompt` may begin the reply."""
+        for side in sides:
+            if shared_turns(side, turns[-len(side) :]) == len(side):
+                return turns[: -len(side)]
+        if "messages" not in self.row.layout.paths or any(side[0]["role"] != "assistant" for side in sides):
+            return turns
+        self.row.notes["reply_in_messages"] += 1
+        return turns[:-1]
+
     def _turns(self) -> list[Message]:
-        turns, text = self.turns, self.text
-        if not text or any(turn["content"].strip() == text.strip() for turn in turns if turn["role"] == "user"):
-            repeats_history = text and "messages" not in self.row.layout.paths and turns[-1]["role"] == "assistant"
-            return [*turns, chat.user(text)] if text and repeats_history else turns
-        if self.row.settings.text_as == "chat" and is_transcript(text):
+        """`turns` and `text` together. The text may come after the turns, or be their last question over again."""
+        turns, text, row = self.turns, self.text, self.row
+        if not text:
+            return turns
+        if row.settings.text_as == "chat" and is_transcript(text):
             said = chat.transcript_of(text)
             return turns + (said if said[-1]["content"].strip() else said[:-1])
-        if turns and turns[-1]["role"] == "user":  # the messages are a whole prompt already
-            self.row.fields[self.field] = text
+        asked = [turn["content"] for turn in turns if turn["role"] == "user"]
+        if not asked or (self.has_history and turns[-1]["role"] != "user"):
+            return [*turns, chat.user(text)]
+        if text.strip() in asked[-1] or text.strip() == asked[0].strip():
+            return turns
+        if turns[-1]["role"] == "user":  # the messages are a whole prompt already
+            row.fields[self.field] = text
             return turns
         return [*turns, chat.user(text)]
 
@@ -207,7 +224,7 @@ class Prompt:
                 row.style = "plain"
                 return "", [text]
         if self.text and self.turns and self.turns[-1]["role"] == "assistant" and "messages" in row.layout.paths:
-            if all(turn["content"].strip() != self.text.strip() for turn in self.turns):
+            if all(self.text.strip() not in turn["content"] for turn in self.turns):
                 row.fields[self.field] = self.text
             self.text = None
         turns = self.before([], [])[0]
@@ -224,6 +241,16 @@ class Prompt:
             skipped = max([asked, *(place for place in replies if turns[place].get("weight") == 0)])
             start = next((place for place in replies if place > skipped), len(turns))
         return turns[:start], [turns[start : replies[-1] + 1]] if start < len(turns) else []
+
+
+def _common_start(texts: list[str]) -> str:
+    """As `os.path.commonprefix`, which compares one character at a time."""
+    low, high = min(texts), max(texts)
+    return low[: bisect_left(range(len(low)), True, key=lambda end: not high.startswith(low[: end + 1]))]
+
+
+def _holds_turns(text: str) -> bool:
+    return is_transcript(text) or type(structure_in(text)) is list
 
 
 def _copies(turns: Any, prompt: Any) -> bool:
@@ -277,7 +304,7 @@ def _split(whole: list[list[Message]]) -> tuple[list[Message], list[Any]]:
 
 def _split_transcripts(sides: list[Any]) -> tuple[Text, list[Text]]:
     """Transcripts as plain text, parted where the first reply that differs begins."""
-    start = commonprefix(sides).rfind(chat.ASSISTANT)
+    start = _common_start(sides).rfind(chat.ASSISTANT)
     if start < 0:
         raise Unfit("different_prompts", "the transcripts differ before their first reply")
     start += len(chat.ASSISTANT)

@@ -3,15 +3,14 @@
 To add one, write a function from `Row` to `Found`, and say in `dialect_of` which columns call for it.
 """
 
-from collections import Counter
 from collections.abc import Callable
 from itertools import combinations
 from typing import Any
 
 from rlhf_data.core.errors import SourceError
 from rlhf_data.sources import limits
-from rlhf_data.sources.dialects.columns import Layout, plain_name
-from rlhf_data.sources.dialects.labels import is_verdict, label_of, verdict_of, winner_of
+from rlhf_data.sources.dialects.columns import Layout, plain_name, value_at
+from rlhf_data.sources.dialects.labels import UNNUMBERED, is_verdict, label_of, verdict_of, winner_of
 from rlhf_data.sources.dialects.messages import assistant, is_message, user
 from rlhf_data.sources.dialects.row import Found, Pair, Row
 from rlhf_data.sources.dialects.values import Unfit, number_of, structure_in, structure_of, text_of
@@ -28,16 +27,18 @@ _THE_PAIR = [Pair(0, 1)]
 def dialect_of(layout: Layout, kind: str) -> tuple[str, Dialect] | None:
     """The name and function of the dialect that these columns call for. A field that the user mapped comes first."""
     for named in (layout.mapped, layout.named):
-        numbered = sum(field.startswith("response:") for field in named)
         if named & {"chosen", "rejected"}:
             return "chosen/rejected", chosen_and_rejected
-        if numbered and len(layout.marks) == 2:
-            return "two responses", two_responses
-        if numbered and len(layout.marks) > 2:
-            return "several responses", numbered_responses
+        families = {field.partition(":")[0] for field in named if ":" in field}
         single = named & {"response", "answer", "solution"}
-        if named & {"responses", "ranked"} and (kind == "pair" or not single or named & _ORDERS):
-            return "several responses", listed_responses
+        # Unjudged responses beside one answer are a question's options, or samples, and make no pair.
+        if kind == "pair" or not single or named & {*_ORDERS, "winner", "ranked"} or families - {"response"}:
+            if "response" in families and len(layout.marks) == 2:
+                return "two responses", two_responses
+            if "response" in families and len(layout.marks) > 2:
+                return "several responses", numbered_responses
+            if named & {"responses", "ranked"}:
+                return "several responses", listed_responses
         if single:
             break
     if not layout.named & PROMPTS:
@@ -91,18 +92,21 @@ def listed_responses(row: Row) -> Found:
         return Found(responses, _paired(row, responses, [-place for place in range(len(items))], False))
     merits, scored = _listed_merits(row, items)
     if len(items) == 2 and (row.fields.keys() & _JUDGES or row.layout.voters):
-        return Found(responses, [_judged(row, ["0", "1"], merits, scored)])
+        marks = ["0", "1"] if row.layout.column(field) == "summaries" else UNNUMBERED  # OpenAI's count from 0
+        return Found(responses, [_judged(row, marks, merits, scored)])
     return Found(responses, _paired(row, responses, merits, scored))
 
 
 def one_response(row: Row) -> Found:
     """A prompt alone, or with an answer, or with a response that is good or bad. It may end a conversation."""
     fields, kind = row.fields, row.settings.kind
-    if type(reward := fields.get("reward_model")) is dict and reward.get("ground_truth") is not None:  # verl
-        fields["reward_model"] = reward["ground_truth"]
-    order = ("reward_model", "answer", "solution", "response")
+    if kind == "pair":
+        raise Unfit("missing_field", "there is no pair of responses")
+    response = value_at(row.take("reward_model", None), ("ground_truth",))  # verl
+    order = ("answer", "solution", "response")
     usable = [field for field in (order if kind == "prompt" else order[::-1]) if field in fields]
-    response = row.take(usable[0]) if usable and fields[usable[0]] is not (reward or ...) else None
+    if usable and (response is None or kind != "prompt"):
+        response = row.take(usable[0])
     label = fields.get("label")
     if label is None:
         return Found([response])
@@ -136,6 +140,8 @@ def _first_of(item: dict[str, Any], keys: tuple[str, ...]) -> Any:
 def _numbered_merits(row: Row) -> tuple[list[float | None], bool]:
     """A number for each response, higher for a better one, and whether these are scores and not just places."""
     marks = row.layout.marks
+    if row.layout.families.isdisjoint(("rank", "score")):
+        return _listed_merits(row, [None] * len(marks))
     ranks = [_number(row, f"rank:{mark}") for mark in marks]
     scores = [_number(row, f"score:{mark}") for mark in marks]
     if any(score is not None for score in scores):
@@ -146,7 +152,7 @@ def _numbered_merits(row: Row) -> tuple[list[float | None], bool]:
 
 
 def _listed_merits(row: Row, items: list[Any]) -> tuple[list[float | None], bool]:
-    for field in sorted(("scores", "ranks", "order", "ranking"), key=lambda field: field not in row.layout.mapped):
+    for field in sorted(_ORDERS & row.fields.keys(), key=lambda field: (field in row.layout.mapped, field))[::-1]:
         name, values = row.layout.column(field), row.fields.get(field)
         values = structure_in(values) if type(values) is str else values
         if type(values) is not list:
@@ -159,7 +165,7 @@ def _listed_merits(row: Row, items: list[Any]) -> tuple[list[float | None], bool
             return numbers, True
         return _negated(numbers if field == "ranks" else _ranks_from(numbers, name, field == "order")), False
     records: list[dict[str, Any]] = [item if _is_record(item) else {} for item in items]
-    for key in (*_SCORE_KEYS, "rank"):
+    for key in (*_SCORE_KEYS, "rank") if any(records) else ():
         if any(record.get(key) is not None for record in records):
             numbers = [number_of(record.get(key), key) for record in records]
             return (_negated(numbers), False) if key == "rank" else (numbers, True)
@@ -237,13 +243,9 @@ def _winner(row: Row, marks: list[str]) -> str | None:
         votes = [(vote, name) for vote in (listed if type(listed) is list else [value])]
         if name == "better_response_id" and "safer_response_id" in layout.spare and field not in layout.mapped:
             row.notes["better_not_safer"] += 1
-    if row.plan.get("watch") is not None:
-        row.plan["watch"] += [(marks, vote, name) for vote, name in votes]
-    tally = Counter(filter(None, [winner_of(row, vote, name, marks) for vote, name in votes]))
-    if not tally:
-        return None
-    winner, count = tally.most_common(1)[0]
-    return winner if 2 * count > tally.total() else "tie"
+    row.votes = [(vote, name, marks) for vote, name in votes]
+    cast = [winner for vote in row.votes if (winner := winner_of(row, *vote))]
+    return next((side for side in ("first", "second") if 2 * cast.count(side) > len(cast)), "tie") if cast else None
 
 
 def _paired(row: Row, responses: list[Any], merits: list[Any], scored: bool) -> list[Pair]:

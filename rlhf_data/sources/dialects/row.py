@@ -1,6 +1,7 @@
 """A row while a dialect reads it, and what the dialect finds."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rlhf_data.core.settings import Settings
@@ -18,12 +19,13 @@ class Context(NamedTuple):
 class Row:
     """A dialect takes the fields that it uses, so those left over are the ones to tell the user about."""
 
-    __slots__ = ("fields", "layout", "notes", "plan", "settings", "style", "take")
+    __slots__ = ("fields", "layout", "notes", "plan", "settings", "style", "take", "votes")
 
     def __init__(self, fields: dict[str, Any], layout: Layout, context: Context) -> None:
         self.fields, self.layout, self.take = fields, layout, fields.pop
         self.settings, self.plan, self.notes = context
         self.style = ""  # how its text is written: plain, chat, ShareGPT, ...
+        self.votes: Sequence[tuple[Any, str, list[str]]] = ()  # for the plan: each label, its column, the numbering
 
 
 class Pair(NamedTuple):

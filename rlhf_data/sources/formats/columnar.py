@@ -42,7 +42,9 @@ def _batches(file: Any, form: str, group: int = 0) -> Iterator[Any]:
         # A buffer makes it read page by page, where a row group can be the whole file.
         reader = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
         for number in range(group, reader.num_row_groups):
-            yield from reader.iter_batches(_BATCH_ROWS, row_groups=[number], use_threads=False)
+            stated = reader.metadata.row_group(number)
+            rows = min(_BATCH_ROWS, 1 + (8 << 20) * stated.num_rows // max(1, stated.total_byte_size))
+            yield from reader.iter_batches(rows, row_groups=[number], use_threads=False)
     elif form == "arrow":
         reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
         yield from map(reader.get_batch, range(group, reader.num_record_batches))
@@ -86,7 +88,7 @@ def chunks(blob: Blob, form: str, digest: str) -> Iterator[Chunk]:
 
     def chunk(start: int, stop: int, group: int, group_start: int) -> Chunk:
         share = blob.size * stop // total - blob.size * start // total
-        place = _Place(str(plain.path), blob.name, form, digest, tuple(seen))
+        place = _Place(str(plain.path), blob.name, form, digest, total, tuple(seen))
         return RowRange(digest_json([digest, start, stop]), share, place, start, stop, group, group_start)
 
     start, at, weight, first = 0, 0, 0.0, (0, 0)
@@ -108,6 +110,7 @@ class _Place:
     name: str
     form: str
     digest: str
+    rows: int
     stamp: tuple[int, ...]  # without device and inode, which differ between the nodes of a cluster
 
 
@@ -181,7 +184,7 @@ class RowRange:
         finally:
             if not cursor.is_fresh():
                 raise changed(self.place.name)
-        _open.cursor = cursor
+        _open.cursor = cursor if self.stop < self.place.rows else None
         return records
 
 

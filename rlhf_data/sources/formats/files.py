@@ -72,11 +72,11 @@ def _sniff(blob: Blob, suffix: str) -> str:
         raise SourceError(
             f"{blob.name} is in no format that is read: JSON Lines, JSON, Parquet, Arrow, CSV, TSV or xlsx."
         )
-    return form
+    return "compressed lines" if form == "lines" and streams.is_compressed(blob) else form
 
 
 def _text_format(blob: Blob, suffix: str) -> str:
-    """ "lines", or "text lines" if they need decoding first, or "document" for other JSON, or "csv"."""
+    """JSON Lines is "lines", or "text lines" if it needs decoding first. Other JSON is "document", the rest "csv"."""
     top: list[str] = []
     with streams.text(blob, newline="") as stream:
         size, encoding = 0, stream.encoding  # type: ignore[attr-defined]
@@ -155,15 +155,13 @@ class DataFile:
         return digest
 
     def file(self) -> File:
-        with read_errors(self.name), self.blob.open() as raw:
-            packed = streams.compression_of(raw.read(10))
-        return File(self.name, self.blob.size, lambda: self._chunks(bool(packed)))
+        return File(self.name, self.blob.size, self._chunks)
 
-    def _chunks(self, packed: bool) -> Iterator[Chunk]:
+    def _chunks(self) -> Iterator[Chunk]:
         from rlhf_data.sources.formats import jsonl
 
         blob = self.blob
-        if self.form == "lines" and blob.path and not packed:
+        if self.form == "lines" and blob.path:
             digest, start = self.content_digest, 0
             self._cuts = self._cuts or self.memo.get(["cuts", digest])
             if self._cuts is None and self._hash_lines() != digest:
@@ -174,14 +172,14 @@ class DataFile:
         elif self.form in _MAGIC.values() and self.form != "zip":
             from rlhf_data.sources.formats import columnar
 
-            yield from _within(columnar.chunks(blob, self.form, self.content_digest), blob.size, packed)
+            yield from _within(columnar.chunks(blob, self.form, self.content_digest), blob)
         else:
-            yield from _within(self._text_chunks(), blob.size, packed)
+            yield from _within(self._text_chunks(), blob)
 
     def _text_chunks(self) -> Iterator[Chunk]:
         from rlhf_data.sources.formats import document, jsonl, tables, workbook
 
-        if self.form == "lines":
+        if self.form in ("lines", "compressed lines"):
             with streams.content(self.blob) as stream:
                 yield from jsonl.stream_chunks(stream)
         elif self.form == "text lines":
@@ -199,8 +197,9 @@ class DataFile:
             raise SourceError(f"{self.name} is a zip inside another file. Unpack the outer one.")
 
 
-def _within(chunks: Iterator[Any], size: int, packed: bool) -> Iterator[Chunk]:
+def _within(chunks: Iterator[Any], blob: Blob) -> Iterator[Chunk]:
     """Give chunks their share of the file's size. It is an estimate, as rows change size on the way."""
+    size, packed = blob.size, streams.is_compressed(blob)
     for chunk in chunks:
         share = min(size, chunk.size // 3 if packed else chunk.size)
         size -= share

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import IO, Any
 
@@ -43,16 +43,24 @@ class LineRange:
     start: int
     kept: int  # bytes to read: all but the end of a line that is over the limit
 
-    def read(self) -> Records:
+    def _bytes(self) -> bytes:
         try:
             with open(self.path, "rb") as file:
                 file.seek(self.start)
-                data = file.read(self.kept)
+                return file.read(self.kept)
         except OSError as error:
             raise model.out_of_reach(self.name, error) from None
+
+    def read(self) -> Records:
+        data = self._bytes()
         if digest_bytes(data) != self.digest:
             raise changed(self.name)
         return parse(data)
+
+    def top(self) -> Records:
+        """Its first rows alone, unchecked. The plan needs no more, and every worker waits for the plan."""
+        data = replace(self, kept=min(self.kept, 1 << 20))._bytes()
+        return parse(data[: data.rfind(b"\n") + 1])
 
 
 def cuts(stream: IO[bytes]) -> Iterator[tuple[str, int, int]]:

@@ -55,6 +55,11 @@ def content(blob: Blob) -> Iterator[IO[bytes]]:
         yield io.BufferedReader(_Expanding(raw, compression, blob.name), BLOCK) if compression else raw
 
 
+def is_compressed(blob: Blob) -> bool:
+    with read_errors(blob.name), blob.open() as raw:
+        return compression_of(raw.read(10)) is not None
+
+
 def refuse_a_bomb(blob: Blob) -> None:
     """Read ahead for as long as the content grows unlike text, so that the limit is met before any row is read."""
     with content(blob) as stream:

@@ -17,9 +17,11 @@ from rlhf_data.sources.formats import streams
 from rlhf_data.sources.formats.jsonl import broken_line, line_of
 
 TOP_ROWS = 50  # among which the header is looked for
+_HEAD = 1 << 18  # characters from which the separator is told
 _SEPARATORS = ",\t;|"
 _MESSAGES = re.compile(r"""\s*\[?\s*\{\s*(["'])(role|from|content|value)\1\s*:""")
 _ROLE = re.compile(r"""(["'])(role|from)\1\s*:""")
+_QUOTED_CELL = re.compile(r"""(?<![^\t\r\n]) ?"((?:[^"]|"")*+)"(?![^\t\r\n])""")
 Cells = Sequence[Any]
 
 
@@ -96,11 +98,14 @@ def _line(columns: list[str], header: list[str], cells: Cells) -> bytes:
 
 def lines(blob: Blob) -> Iterator[bytes]:
     with streams.text(blob, newline="", errors="strict") as stream:
-        head = stream.read(1 << 18)
+        head = stream.read(_HEAD)
     csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_BYTES))
     separator, padded = _separator(head)
+    form = {"delimiter": separator or "\x1f", "skipinitialspace": padded}  # in a lone column, a comma is text
+    if separator == "\t" and _quotes_are_text(head):
+        form["quoting"] = csv.QUOTE_NONE
     with streams.text(blob, newline="", errors="strict") as stream:
-        yield from table_lines(_rows(stream, separator, padded, blob.name), blob.name)
+        yield from table_lines(_rows(stream, form, blob.name), blob.name)
 
 
 def _separator(head: str) -> tuple[str | None, bool]:
@@ -124,7 +129,16 @@ def _separator(head: str) -> tuple[str | None, bool]:
     return best[1:]
 
 
-def _rows(stream: IO[str], separator: str | None, padded: bool, name: str) -> Iterator[tuple[int, Cells | bytes]]:
+def _quotes_are_text(head: str) -> bool:
+    """Whether tab-separated text was written with no quoting: a writer that quotes leaves no quote outside a cell's."""
+    quoted = _QUOTED_CELL.findall(head)
+    outside = _QUOTED_CELL.sub("", head)
+    # The last quoted cell may be cut where the head ends.
+    has_stray = '"' in (outside if len(head) < _HEAD else outside[: len(outside) // 2])
+    return has_stray and not any('""' in cell or ("\n" in cell and "\t" not in cell) for cell in quoted)
+
+
+def _rows(stream: IO[str], form: dict[str, Any], name: str) -> Iterator[tuple[int, Cells | bytes]]:
     """Each row's first line and its cells. A row with broken quotes costs that line, and not those after it."""
     taken: list[str] = []  # the lines of the row that is being read
     again: list[str] = []  # lines that a broken row took along, last first
@@ -138,19 +152,20 @@ def _rows(stream: IO[str], separator: str | None, padded: bool, name: str) -> It
                 raise SourceError(f"{name}, line {number}: {limits.row_too_large()}. Is a closing quote missing?")
             yield line
 
-    number = 1
+    number, reread = 1, 0
     while True:
         try:
-            # One column has no separator, so a comma in it is text.
-            for cells in csv.reader(feed(), delimiter=separator or "\x1f", skipinitialspace=padded, strict=True):
+            for cells in csv.reader(feed(), strict=True, **form):
                 yield number, cells
                 number += len(taken)
                 taken.clear()
             return
         except csv.Error:
             first, *rest = taken
-            # Tab-separated text is often written with no quoting, so its quotes are text.
-            as_typed = first.rstrip("\r\n").split("\t") if separator == "\t" else None
+            reread += sum(map(len, rest))
+            if reread > 4 * limits.ROW_BYTES:
+                raise SourceError(f"{name}, line {number}: quotes here and above are not closed. Mend them.") from None
+            as_typed = first.rstrip("\r\n").split("\t") if form["delimiter"] == "\t" else None
             yield (
                 number,
                 as_typed or broken_line("malformed", 'a quote is not closed, or not doubled ("") inside a cell'),
