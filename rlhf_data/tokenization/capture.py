@@ -81,7 +81,7 @@ def _wrapping(bare: list[int], wrapped: list[int]) -> tuple[list[int], list[int]
 def _definition(tokenizer: Any, probes: list[str], expected: list[list[int]]) -> dict[str, Any] | None:
     """The backend as it runs, which a repository's tokenizer.json need not be. None if Python code adds to it."""
     try:
-        definition = {**json.loads(tokenizer.backend_tokenizer.to_str()), "truncation": None, "padding": None}
+        definition: Any = {**json.loads(tokenizer.backend_tokenizer.to_str()), "truncation": None, "padding": None}
     except Exception:  # it has no backend, or one with a Python part; `tokenizers` raises a bare Exception
         return None
     if definition["model"].get("dropout"):

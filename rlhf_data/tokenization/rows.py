@@ -32,7 +32,8 @@ class RowEncoder:
 
     def encode(self, examples: Sequence[Example]) -> Encoding:
         self._chat.omissions.forget()
-        encoding, noted = Encoding(), []
+        encoding = Encoding()
+        noted: list[str] = []
         for example in examples:
             notes: list[str] = []
             try:

@@ -148,7 +148,8 @@ def _probe(render: Render, kwargs: dict[str, Any] | None) -> _Markers:
             return None
         return text.rpartition(f"PROBE{place}")[2].partition(f"PROBE{place + 1}")[0]
 
-    lead_ins, headers, closers = {}, {}, []
+    lead_ins, headers = {}, {}
+    closers: list[str] = []
     for role, turns in (("user", ["user"]), ("system", ["system"]), ("tool", ["user", "call", "tool"])):
         asked = after(len(turns) - 1, *turns, generate=True)
         answered = after(len(turns) - 1, *turns, "assistant", "user")

@@ -74,7 +74,7 @@ def test_a_hooks_helper_or_closure_changed(build):
     sign = "?"
     assert build(pre_tokenization_hook=hook).rows[0][1] == "+0?"
 
-    def helper(text):
+    def helper(text):  # noqa: F811
         return sign + text
 
     assert build(pre_tokenization_hook=hook).rows[0][1] == "?+0"

@@ -71,7 +71,8 @@ def test_a_long_last_turn_loses_its_start_but_not_its_header():
     # 11 tokens up to the user's text, 6 after it and 3 in the response leave 6 for it.
     row = smol([S("Be kind."), U("old"), A("older"), U("word " * 100 + "Why?")], [A("yes")], max_length=26, **CUT)
     assert smol.texts([row.prompt, row.first]) == [
-        "<|im_start|>system\nBe kind.<|im_end|>\n<|im_start|>user\n word word word word Why?<|im_end|>\n<|im_start|>assistant\n",
+        "<|im_start|>system\nBe kind.<|im_end|>\n<|im_start|>user\n"
+        " word word word word Why?<|im_end|>\n<|im_start|>assistant\n",
         "yes<|im_end|>\n",
     ]
 
