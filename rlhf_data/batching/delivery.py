@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from tensordict import TensorDict
@@ -13,11 +13,9 @@ from rlhf_data.batching.gather import Arrays, Rows
 from rlhf_data.batching.grouping import Batching
 from rlhf_data.batching.packed import flat, packed
 from rlhf_data.batching.padded import padded
+from rlhf_data.batching.schedule import Schedule
 from rlhf_data.batching.tensors import to_tensordict
 from rlhf_data.core.errors import SettingsError
-
-if TYPE_CHECKING:
-    from rlhf_data.batching.dataloader import BatchLoader
 
 
 class Collate(Dataset):
@@ -66,10 +64,7 @@ class Workers:
 
     def run(self, wanted: Iterator[np.ndarray]) -> Iterator[TensorDict]:
         self._feed.wanted = wanted
-        try:
-            return iter(self._loader)
-        finally:
-            self._feed.wanted = iter(())  # it refers to the loader, and such a cycle would keep workers alive
+        return iter(self._loader)
 
 
 class _Feed:
@@ -90,9 +85,9 @@ class EveryRank:
     which is just the share that the process would have taken. So the rows are divided once, with or without it.
     """
 
-    def __init__(self, loader: "BatchLoader") -> None:
-        self._loader = loader
-        self._epoch = self._current = 0
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        self._epoch = self._current = 0  # the next pass's, and the last one's
 
     @property
     def sampler(self) -> "EveryRank":
@@ -103,18 +98,15 @@ class EveryRank:
         self._epoch = self._current = epoch
 
     def __len__(self) -> int:
-        if self._loader.infinite:
-            raise TypeError("An infinite loader has no length.")
-        return self._loader._count_steps(self._current) * self._loader._ranks()[1]
+        return self._schedule.count_steps(self._current) * self._schedule.ranks()[1]
 
     def __iter__(self) -> Iterator[list[int]]:
-        if self._loader._resuming:
+        if self._schedule.resuming:
             raise SettingsError(
                 "A loaded state would be lost in another loader, such as the one from Accelerate's prepare. "
                 "Iterate this loader itself: it divides the rows among the ranks."
             )
-        self._loader._lent = True
+        self._schedule.lent = True
         self._current, self._epoch = self._epoch, self._epoch + 1
-        for epoch, bounds in self._loader._steps(self._current, 0):
+        for epoch, bounds in self._schedule.steps(self._current, 0):
             yield from (epoch.ids(start, stop).tolist() for start, stop in pairwise(bounds))
-        self._current = self._epoch

@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 
 from rlhf_data.batching.gather import round_up
-from rlhf_data.batching.packing import MODEST_WIDTH, Groups, fill
+from rlhf_data.batching.packing import MODEST_WIDTH, Groups, fill, fill_window
 from rlhf_data.core.errors import SettingsError
 from rlhf_data.core.settings import check_choice, check_count
 
@@ -53,7 +53,7 @@ class Batching:
         """The width of packed rows, or None if each batch chooses its own."""
         if self.pack_width or self.layout != "packed" or not self.max_tokens:
             return self.pack_width
-        rows = max(1, self.max_tokens // max(MODEST_WIDTH, self.multiple))  # so that whole rows use up the budget
+        rows = round(self.max_tokens / max(MODEST_WIDTH, 2 * self.multiple)) or 1  # whole rows use up the budget
         return self.max_tokens // rows // self.multiple * self.multiple
 
     @property
@@ -98,7 +98,9 @@ class Batching:
         """Fill rows first, then make batches of whole rows."""
         width = self.width or 0
         narrow, wide = np.flatnonzero(sizes <= width).tolist(), np.flatnonzero(sizes > width)
-        rows = [[narrow[place] for place in row] for row in fill(sizes[narrow].tolist(), width)]
+        # `fill_window` packs tighter, but its rows differ too much in their counts to add up to a batch size.
+        filled = (fill_window if self.max_tokens else fill)(sizes[narrow].tolist(), width)
+        rows = [[narrow[place] for place in row] for row in filled]
         if self.max_tokens:
             # One wide pair would widen every row of its batch, so such pairs have batches to themselves.
             wide = wide[(-sizes[wide]).argsort(kind="stable")]
@@ -107,7 +109,7 @@ class Batching:
             batches = [list(chain(*rows[start : start + count])) for start in range(0, len(rows), count)]
             return batches + [part.tolist() for part in np.split(wide, ends)[:-1]]
         size = self.batch_size or 1
-        rows = sorted(rows + [[pair] for pair in wide.tolist()])
+        rows = sorted(rows + [[pair] for pair in wide.tolist()], key=min)
         groups = [list(chain(*(rows[row] for row in group))) for group in fill(list(map(len, rows)), size)]
         rest = list(chain(*(group for group in groups if len(group) != size)))
         recut = [rest[start : start + size] for start in range(0, len(rest), size)]

@@ -30,11 +30,10 @@ def response_logprobs(model: Any, batch: Any) -> Any:
     core = unwrap(model)
     if "segment_ids" in batch:
         count, paired = 2 * len(batch["row_id"]), True
-        inputs, places, targets, owners = _from_segments(model, core, batch) if count else _nothing(core)
+        inputs, places, targets, owners = _from_segments(model, core, batch if count else _stand_in(batch))
     else:
-        labels = stacked(batch, "labels").to(core.device)
-        count, paired = len(labels), "labels" not in batch
-        inputs, places, targets, owners = _from_padded(batch, labels) if count else _nothing(core)
+        count, paired = len(stacked(batch, "labels")), "labels" not in batch
+        inputs, places, targets, owners = _from_padded(batch if count else _stand_in(batch), core.device)
     scores = token_logprobs(model, inputs, places, targets)
     # Summed in float32, a long response would lose more than the layouts differ by.
     exact = torch.float32 if scores.device.type == "mps" else torch.float64
@@ -57,8 +56,9 @@ def token_logprobs(
 Scoring = tuple[dict[str, Any], torch.Tensor, torch.Tensor, torch.Tensor]  # inputs; places, targets and owners `[n]`
 
 
-def _from_padded(batch: Any, labels: torch.Tensor) -> Scoring:
-    inputs = {key: stacked(batch, key).to(labels.device) for key in ("input_ids", "attention_mask")}
+def _from_padded(batch: Any, device: torch.device) -> Scoring:
+    inputs = {key: stacked(batch, key).to(device) for key in ("input_ids", "attention_mask")}
+    labels = stacked(batch, "labels").to(device)
     rows, columns = (labels[:, 1:] != IGNORE).nonzero(as_tuple=True)
     return inputs, rows * labels.shape[1] + columns, labels[rows, columns + 1], rows
 
@@ -94,10 +94,14 @@ def _folded(tokens: dict[str, torch.Tensor], bounds: np.ndarray) -> dict[str, to
     }
 
 
-def _nothing(core: Any) -> Scoring:
-    """One token that counts for no response, so that a rank with an empty batch still joins the others' backward."""
-    zero = torch.zeros(1, dtype=torch.int64, device=core.device)
-    return {"input_ids": zero[None], "attention_mask": zero[None] + 1}, zero, zero, zero
+def _stand_in(empty: Any) -> dict[str, Any]:
+    """Two tokens whose score is thrown away, so that a rank with an empty batch makes the calls that the others do."""
+    tokens = {"input_ids": [0, 0], "labels": [IGNORE, 0], "attention_mask": [1, 1], "position_ids": [0, 1]}
+    batch: dict[str, Any] = {key: torch.tensor([row]) for key, row in (tokens | {"segment_ids": [2, 2]}).items()}
+    if "cu_seq_lens_q" in empty:
+        bounds = torch.tensor([0, 2], dtype=torch.int32)
+        batch |= dict(zip(_FLASH_KEYS, (bounds, bounds, 2, 2), strict=True))
+    return batch | {"row_id": [0]}
 
 
 def _logits_at(model: Any, inputs: Mapping[str, Any], places: torch.Tensor) -> torch.Tensor:

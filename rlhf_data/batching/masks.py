@@ -1,6 +1,7 @@
 """The attention mask that keeps a packed or flat batch's responses apart, and the models that would honour it."""
 
 import inspect
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -42,9 +43,9 @@ def attention_mask(model: Any, batch: Any) -> Any:
             'with attn_implementation="sdpa" or "flex_attention", or use layout="flat" with FlashAttention.'
         )
     segments, positions = (batch[key].to(core.device) for key in ("segment_ids", "position_ids"))
-    if _probed.get(core) != back_end:
+    if _probed.get(model) != back_end:
         _probe(model, core, back_end)
-        _probed[core] = back_end
+        _probed[model] = back_end
 
     def mask(window: int | None) -> Any:
         return _materialise(_rule(segments, positions, window), segments, back_end, core.dtype)
@@ -56,6 +57,9 @@ def attention_mask(model: Any, batch: Any) -> Any:
     layers = set(getattr(config, "layer_types", None) or ())
     if not window or longest <= window or layers == {"full_attention"}:
         return mask(None)
+    homes = {sys.modules.get(type(module).__module__) for module in core.modules()}
+    if not any(hasattr(home, "create_sliding_window_causal_mask") for home in homes):
+        raise _unfit(core, f"has a window of {window:,} tokens that it applies in a way of its own")
     if len(layers) > 1:
         return {"full_attention": mask(None), "sliding_attention": mask(window)}
     return mask(window)
@@ -118,7 +122,7 @@ def _materialise(sees: Callable[..., torch.Tensor], segments: torch.Tensor, back
 
 
 def _unfit(core: Any, cause: str) -> SettingsError:
-    return SettingsError(f'{type(core).__name__} {cause}, so it cannot keep sequences apart. Use layout="padded".')
+    return SettingsError(f'{type(core).__name__} {cause}, so a mask cannot be trusted. Use layout="padded".')
 
 
 def _check_architecture(core: Any, config: Any) -> None:
@@ -128,7 +132,7 @@ def _check_architecture(core: Any, config: Any) -> None:
     if config.is_encoder_decoder or not getattr(config, "is_causal", True):
         raise _unfit(core, "is not a causal model")
     if not core._supports_attention_backend:
-        raise _unfit(core, "has attention code of its own, which may ignore the mask or the positions")
+        raise _unfit(core, "does not declare that it uses transformers' attention back ends")
     forwards = (type(core).forward, type(core.base_model).forward)
     if not any("position_ids" in inspect.signature(forward).parameters for forward in forwards):
         raise _unfit(core, "takes no position_ids")
@@ -136,18 +140,28 @@ def _check_architecture(core: Any, config: Any) -> None:
 
 @torch.no_grad()
 def _probe(model: Any, core: Any, back_end: str) -> None:
-    """Try the model as it is wrapped and patched: the last token must heed the prompt, and not the other response."""
-    ids = torch.tensor([[1, 2, 3, 4, 5, 6], [1, 2, 7, 8, 5, 6], [7, 8, 3, 4, 5, 6]], device=core.device)
-    segments, positions = (ids.new_tensor([row] * 3) for row in ([1, 1, 2, 2, 3, 3], [0, 1, 2, 3, 2, 3]))
+    """Try the model as it is wrapped and patched. Only outputs of one shape are compared, so rounding is alike."""
+    ids = torch.tensor([[3, 4, 5, 6, 7, 8], [3, 4, 9, 9, 7, 8], [9, 9, 5, 6, 7, 8]], device=core.device)
+    rows = ([1, 1, 2, 2, 3, 3], [0, 1, 2, 3, 2, 3], [0, 1, 2, 3, 4, 5])
+    segments, positions, counted = (ids.new_tensor([row] * 3) for row in rows)
     mask = _materialise(_rule(segments, positions, None), segments, back_end, core.dtype)
+
+    def last(**inputs: Any) -> torch.Tensor:
+        return model(input_ids=ids, use_cache=False, **inputs)[0][:, -1].float()
+
     training = [module for module in model.modules() if module.training]
     try:
         for module in training:
             module.training = False  # no dropout
-        output = model(input_ids=ids, position_ids=positions, attention_mask=mask, use_cache=False)
+        plain, other_response, other_prompt = last(attention_mask=mask, position_ids=positions)
+        unmasked = torch.ones_like(ids)
+        renumbered = last(attention_mask=unmasked, position_ids=counted) - last(attention_mask=unmasked)
     finally:
+        torch.clear_autocast_cache()  # or weights cast without a gradient would serve the next forward pass
         for module in training:
             module.training = True
-    plain, other_response, other_prompt = output[0][:, -1].float()
-    if (plain - other_response).norm() > 0.05 * (plain - other_prompt).norm() + 1e-6 * plain.norm():
-        raise _unfit(core, "ignored the attention mask in a trial")
+    noise = 0.05 * (plain - other_prompt).norm() + 1e-6 * plain.norm()
+    if (plain - other_response).norm() > noise:
+        raise _unfit(core, "let one response see the other in a trial")
+    if renumbered[0].norm() > noise:
+        raise _unfit(core, "does not count positions from 0")

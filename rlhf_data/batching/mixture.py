@@ -21,6 +21,11 @@ class Mixture:
     def __len__(self) -> int:
         return sum(self.counts)
 
+    @property
+    def rotates(self) -> bool:
+        """Whether epochs differ in their rows, and not only in order."""
+        return any(0 < count < size for size, count in zip(self.sizes, self.counts, strict=True))
+
     def ids(self, epoch: int, start: int, stop: int) -> np.ndarray:
         """The row ids at these positions, int64 `[stop - start]`."""
         ids, places, positions = np.empty(stop - start, np.int64), np.arange(stop - start), np.arange(start, stop)

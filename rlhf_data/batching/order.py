@@ -19,6 +19,7 @@ from rlhf_data.batching.shuffling import shuffled
 
 # Rows are regrouped within a window, which holds at least this many rows and batches.
 _WINDOW_ROWS, _WINDOW_BATCHES = 4096, 64
+_ATTEMPTS = 4
 
 
 class Epoch:
@@ -71,9 +72,7 @@ class Epoch:
                 latest = self.size - (len(ahead) - 1) // world_size * world_size  # leaves one row a batch
                 if position + world_size <= latest < bounds[-1]:
                     bounds = [bound for bound in bounds if bound < latest] + [latest]
-                while len(bounds) <= world_size:
-                    largest = int(np.diff(bounds).argmax())
-                    bounds.insert(largest + 1, (bounds[largest] + bounds[largest + 1] + 1) // 2)
+                bounds = _split(bounds, world_size)
             yield bounds
             position = bounds[-1]
             while ahead and ahead[0] <= position:
@@ -101,18 +100,52 @@ class Epoch:
 
     def _plan(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         """A window's row ids, and where its batches end among them."""
-        ids = self.mixture.ids(self.number, number * self._span, min(self.size, (number + 1) * self._span))
+        seed = self.mixture.seed
+        if self.batching.max_tokens and seed is not None and self.number and not self.mixture.rotates:
+            ids, ends = self._regrouped(number, seed)
+        else:
+            ids, ends = self._grouped(self._drawn(self.number, number))
+        if seed is None or self.lengths is None:
+            return ids, ends
+        turns = np.arange(len(ends))
+        whole = len(ends) - bool(len(ids) % self._unit)  # a short batch stays last
+        turns[:whole] = shuffled(turns[:whole], whole, "batches", seed, self.number, number)
+        sizes = np.diff(ends, prepend=0)
+        return ids[spread(starts_of(sizes)[turns], sizes[turns])], sizes[turns].cumsum()
+
+    def _drawn(self, epoch: int, number: int) -> np.ndarray:
+        return self.mixture.ids(epoch, number * self._span, min(self.size, (number + 1) * self._span))
+
+    def _grouped(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # The rows of a short last batch take no part in grouping, or `drop_last` would always drop the shortest.
         whole = len(ids) - len(ids) % self._unit
         if self.lengths is None or not whole:
             return ids, every(self._unit, len(ids))
         order, ends = self.batching.group(self.lengths[ids[:whole]])
-        if self.mixture.seed is not None:
-            turns = shuffled(np.arange(len(ends)), len(ends), "batches", self.mixture.seed, self.number, number)
-            sizes = np.diff(ends, prepend=0)
-            order, ends = order[spread(starts_of(sizes)[turns], sizes[turns])], sizes[turns].cumsum()
-        ids[:whole] = ids[order]
-        return ids, ends if whole == len(ids) else np.append(ends, len(ids))
+        return np.append(ids[order], ids[whole:]), ends if whole == len(ids) else np.append(ends, len(ids))
+
+    def _regrouped(self, number: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """One of the first epoch's windows, shuffled into just as many batches, so that `len()` holds for all epochs.
+
+        How many batches a budget of tokens makes depends on the luck of the shuffle.
+        """
+        if number < (whole := self.size // self._span):
+            number = int(shuffled(np.array([number]), whole, "windows", seed, self.number)[0])
+        first_ids, first_ends = self._grouped(self._drawn(0, number))
+        for attempt in range(_ATTEMPTS):
+            order = shuffled(np.arange(len(first_ids)), len(first_ids), "window", seed, self.number, number, attempt)
+            ids, ends = self._grouped(first_ids[order])
+            if len(ends) <= len(first_ends):
+                return ids, np.array(_split([0, *ends.tolist()], len(first_ends))[1:])
+        return first_ids, first_ends
+
+
+def _split(bounds: list[int], count: int) -> list[int]:
+    """Halve the largest batch until there are `count`. Batches come out empty only if there are fewer rows."""
+    while len(bounds) <= count:
+        largest = int(np.diff(bounds).argmax())
+        bounds.insert(largest + 1, (bounds[largest] + bounds[largest + 1] + 1) // 2)
+    return bounds
 
 
 def _spare_rows(ends: deque[int], skipped: int) -> int:

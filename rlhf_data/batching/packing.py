@@ -1,11 +1,12 @@
 """Which pairs share a row. Everything here works on sizes alone, and names a pair by its place among them."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import islice
 
 from rlhf_data.batching.gather import round_up
 
-MODEST_WIDTH = 1024  # a dense mask costs the square of the width, which at this one is small beside a model's layers
+MODEST_WIDTH = 1536  # a dense mask costs the square of the width, and narrower rows are harder to fill
 _WIDEST_BY_CHOICE = 2048
 _GOOD_ENOUGH = 0.02  # padding that is not worth a wider row
 _CANDIDATES = 48
@@ -41,6 +42,22 @@ def fill(sizes: Sequence[int], capacity: int) -> Groups:
                 group.append(waiting.pop(place))
                 total -= sizes[group[-1]]
         groups.append([first, *reversed(group)])
+
+
+def fill_window(sizes: Sequence[int], width: int) -> Groups:
+    """Rows for thousands of items, none wider than `width`, in the order of their earliest items.
+
+    Items that take over half a row have few partners, so they choose first, before `fill` uses up the small ones.
+    """
+    items = sorted(range(len(sizes)), key=sizes.__getitem__)
+    rows = []
+    while items and 2 * sizes[items[-1]] > width:
+        rows.append([items.pop()])
+        room = width - sizes[rows[-1][0]]
+        while place := bisect_right(items, room, key=sizes.__getitem__):
+            rows[-1].append(items.pop(place - 1))
+            room -= sizes[rows[-1][-1]]
+    return sorted(rows + _fill(sizes, sorted(items), width), key=min)
 
 
 def arrange(sizes: Sequence[int], pack_width: int | None, multiple: int = 1) -> tuple[Groups, int]:

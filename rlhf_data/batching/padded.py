@@ -51,11 +51,17 @@ def _sequences(rows: Rows, sides: int, width: int, with_labels: bool) -> Arrays:
     starts[..., 0], starts[..., 1] = rows.starts[0], rows.starts[1 : 1 + sides]
     lengths[..., 0], lengths[..., 1] = rows.lengths[0], rows.lengths[1 : 1 + sides]
     real = _before(lengths[..., 0] + lengths[..., 1], width)
-    ids = np.full(real.shape, rows.store.pad_id, np.int64)
+    # One block, which the allocator hands back for the next batch. Three smaller ones would each be paged in anew.
+    keys = ("input_ids", "attention_mask", "labels")[: 2 + with_labels]
+    arrays = dict(zip(keys, np.empty((len(keys), *real.shape), np.int64), strict=True))
+    ids = arrays["input_ids"]
+    ids.fill(rows.store.pad_id)
     ids[real] = rows.join(starts, lengths)
-    arrays = {"input_ids": ids, "attention_mask": real.astype(np.int64)}
+    arrays["attention_mask"][:] = real
     if with_labels:
-        labels = arrays["labels"] = np.where(real ^ _before(rows.lengths[0], width), ids, IGNORE)
-        responses = np.arange(sides * len(rows)).reshape(sides, -1) * width + rows.lengths[0]
+        labels = arrays["labels"]
+        labels.fill(IGNORE)
+        np.copyto(labels, ids, where=real ^ _before(rows.lengths[0], width))
+        responses = np.arange(sides * len(rows)).reshape(sides, len(rows)) * width + rows.lengths[0]
         rows.clear_gaps(labels.reshape(-1), responses, IGNORE)
     return arrays

@@ -1,0 +1,9 @@
+import pytest
+
+from tests.batching.rows import dataset, random_pairs
+
+
+@pytest.fixture(scope="session")
+def pairs(tmp_path_factory):
+    """`random_pairs(103)`. The count is prime, so that no batch size or world size divides it."""
+    return dataset(tmp_path_factory.mktemp("pairs"), random_pairs(103))

@@ -1,0 +1,67 @@
+"""Data sets made from ids, and what their batches should hold, worked out with plain lists."""
+
+import random
+
+import torch
+
+from rlhf_data import TokenizedDataset
+from rlhf_data.cache.store import Store
+from rlhf_data.core.example import Encoded, Flag
+from tests.helpers import entry_of, ids
+
+PAD = 0
+N = -100
+
+# Every way of making batches.
+MODES = {
+    "plain": {"batch_size": 4},
+    "grouped": {"batch_size": 4, "group_by_length": True},
+    "budget": {"max_tokens": 256},
+    "grouped budget": {"max_tokens": 256, "group_by_length": True},
+    "packed": {"batch_size": 4, "layout": "packed"},
+    "packed to a width": {"batch_size": 4, "layout": "packed", "pack_width": 64},
+    "packed budget": {"max_tokens": 128, "layout": "packed", "pack_width": 32},
+    "flat budget": {"max_tokens": 160, "layout": "flat"},
+}
+
+
+def dataset(cache_dir, rows, kind="dpo"):
+    stored = "pair" if kind in ("dpo", "comparison") else kind
+    return TokenizedDataset(Store(entry_of(cache_dir, rows, stored, pad_id=PAD)), kind)
+
+
+def random_pairs(count, seed=0, longest=16):
+    """Some hold the pad id as a real token, an empty response, or tokens with no loss inside a response."""
+    rng, rows = random.Random(seed), []
+    for line in range(count):
+        parts = [[rng.randrange(100) for _ in range(rng.randint(least, longest))] for least in (1, 0, 0)]
+        gaps = tuple((side, 1, 3) for side in (0, 1) if len(parts[1 + side]) > 3 and rng.random() < 0.3)
+        rows.append(Encoded(line + 1, *(ids(*part) for part in parts), flags=Flag.GAPS * bool(gaps), gaps=gaps))
+    return rows
+
+
+def sequence(row, side):
+    """The ids and the labels of one side of an `Encoded` row."""
+    prompt, response = (memoryview(part).cast("I").tolist() for part in (row.prompt, (row.first, row.second)[side]))
+    silent = {place for where, start, stop in row.gaps if where == side for place in range(start, stop)}
+    return prompt + response, [N] * len(prompt) + [N if at in silent else token for at, token in enumerate(response)]
+
+
+def row_ids(batches):
+    return [batch["row_id"].tolist() for batch in batches]
+
+
+def joined(lists):
+    return [item for items in lists for item in items]
+
+
+def slots(batch):
+    keys = ("input_ids", "answer_ids", "chosen_input_ids", "rejected_input_ids")
+    return sum(batch[key].numel() for key in keys if key in batch)
+
+
+def plain(batch):
+    """A batch as a dict of lists."""
+    values = {key: batch[key] for key in batch.keys(include_nested=True, leaves_only=False)}
+    kept = {key: value for key, value in values.items() if key not in ("chosen", "rejected")}
+    return {key: value.tolist() if torch.is_tensor(value) else value for key, value in kept.items()}

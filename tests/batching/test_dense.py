@@ -1,0 +1,103 @@
+import os
+import pickle
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from tensordict import MemoryMappedTensor, TensorDict
+
+from rlhf_data import CacheError, SettingsError, TokenizedDataset
+from rlhf_data.batching import dense
+from rlhf_data.cache.folder import Cache
+from tests.batching.rows import dataset, plain, random_pairs
+
+
+@pytest.fixture
+def data(tmp_path):
+    return dataset(tmp_path / "cache", random_pairs(40))
+
+
+def derived(data):
+    return [entry for entry in data.cache.described() if entry.description["type"] == "dense"]
+
+
+@pytest.mark.parametrize("kind", ["dpo", "comparison", "prompt", "sft"])
+def test_blocks_add_up_to_one_batch_of_all_rows(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(dense, "_BYTES_AT_ONCE", 3000)
+    rows = random_pairs(40)
+    if kind in ("prompt", "sft"):
+        rows = [row._replace(second=b"", flags=0, gaps=()) for row in rows]
+    data = dataset(tmp_path, rows, kind)
+    assert plain(data.load()) == plain(data[:])
+
+
+def test_each_view_is_one_mapped_entry_derived_from_the_first(data):
+    assert isinstance(data.load()["chosen_input_ids"], MemoryMappedTensor)
+    (entry,) = derived(data)
+    assert entry.description["parent"] == data.store.entry.key
+    inode = (entry.path / "entry.json").stat().st_ino, (entry.path / "entry.json").stat().st_mtime_ns
+    data.load()
+    assert ((entry.path / "entry.json").stat().st_ino, (entry.path / "entry.json").stat().st_mtime_ns) == inode
+    assert "chosen" in TokenizedDataset.open(data.path, "comparison").load()
+    assert dense.load_dense(data, multiple=50)["chosen_labels"].shape == (40, 50)
+    assert len(derived(data)) == 3
+
+
+def test_writes_never_reach_the_disk(data):
+    loaded = data.load()
+    for copy in (loaded, pickle.loads(pickle.dumps(loaded))):
+        copy["chosen_input_ids"][0] = 77
+        copy[1:].zero_()
+    assert derived(data)[0].faults(read=True) == []
+    assert plain(data.load()) == plain(data[:])
+
+
+@pytest.mark.parametrize("name", ["chosen_labels.memmap", "meta.json"])
+@pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 8)])
+def test_a_missing_or_short_file_is_rebuilt(data, capsys, name, damage):
+    data.load()
+    damage(derived(data)[0].path / "tensordict" / name)
+    assert plain(data.load()) == plain(data[:])
+    assert "Building it again" in capsys.readouterr().err
+
+
+def test_the_size_is_said_before_a_large_copy_is_written(data, capsys, monkeypatch):
+    dense.load_dense(data, multiple=40)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(dense, "_LARGE", 90_000)
+    dense.load_dense(data, multiple=50)
+    said = capsys.readouterr().err
+    assert "96.3 KB" in said and "prepare()" in said  # 40 rows x (6 keys x 50 + row_id) x 8 bytes
+
+
+def test_a_copy_that_cannot_fit_is_refused(data, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(CacheError, match=r"prepare\(\).*1.0 KB free"):
+        data.load()
+    assert derived(data) == [] and list(data.cache.drafts.iterdir()) == []
+
+
+def test_a_cache_that_takes_no_entry_still_loads(data, tmp_path, capsys):
+    (tmp_path / "file").touch()  # unlike a folder's mode, this stops root too
+    locked = TokenizedDataset(data.store, cache=Cache(tmp_path / "file" / "cache"))
+    assert plain(locked.load()) == plain(data[:])
+    assert "read-only" in capsys.readouterr().err
+    locked.load()
+    assert capsys.readouterr().err == ""
+
+
+def test_a_written_folder_has_every_column_and_no_pickle(tmp_path):
+    rows = [row._replace(columns={"a/b c": row.line, "text": {"k": [None, "é"]}}) for row in random_pairs(9)]
+    np.save(tmp_path / "extra.npy", np.arange(18.0).reshape(2, 9).T)
+    data = dataset(tmp_path, rows).with_columns(extra=tmp_path / "extra.npy")
+    dense.write_dense(data, tmp_path / "out")
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+    assert plain(TensorDict.load_memmap(moved, allow_pickle=False)) == plain(data[:])
+
+
+def test_a_column_named_as_the_folder_s_metadata_is_not_lost(tmp_path):
+    data = dataset(tmp_path, [row._replace(columns={"shape": 4}) for row in random_pairs(2)])
+    assert data.load()["shape"].tolist() == [4, 4]
+    with pytest.raises(SettingsError, match="'shape'"):
+        dense.write_dense(data, tmp_path / "out")
