@@ -24,7 +24,7 @@ from rlhf_data.tokenization.rows import Encoding, RowEncoder
 from rlhf_data.tokenization.spec import TokenizerSpec
 from rlhf_data.tokenization.survey import Survey
 
-_RECHECKED_ROWS = 4  # of each shard
+_RECHECKED_FIRST, _RECHECKED_LATER = 8, 2  # rows of a worker's first shard, and of each later one
 
 
 def recipe_of(spec: TokenizerSpec, settings: Settings) -> str:
@@ -47,6 +47,7 @@ class Worker:
     mode: Mode
     folder: Path  # for the shards
     reusable: list[Path]  # folders that may hold a finished shard
+    _rechecked = _RECHECKED_FIRST
 
     def run(self, task: Task) -> Shard:
         key = make_key([self._recipe, task.plan, task.chunk.digest, task.most])
@@ -96,7 +97,8 @@ class Worker:
         encoding = self._encoder.encode(examples)
         if self.mode != "fast":
             return encoding
-        sample = examples[:: -(-len(examples) // _RECHECKED_ROWS)]
+        sample = examples[:: -(-len(examples) // self._rechecked)]
+        self._rechecked = _RECHECKED_LATER
         checked, lines = self._checker.encode(sample), {example.line for example in sample}
         made = [row.tokens() for row in encoding.rows if row.line in lines]
         if all(row.tokens() in made for row in checked.rows) and set(checked.dropped) <= set(encoding.dropped):

@@ -53,6 +53,7 @@ class Assembly:
         self._stored: Counter[int] = Counter()
 
     def add(self, shard: Shard, source: int, file: str, lines_before: int) -> None:
+        shard.sync()
         light = Shard(shard.folder, shard.key, {**shard.summary, "dropped": len(shard.summary["dropped"])})
         placed = _Placed(light, source, file, lines_before, *_identities(shard), shard.files())
         self._placed.append(placed)

@@ -100,7 +100,7 @@ def parse_description(data: bytes, path: object) -> dict[str, Any]:
 def seal(folder: Path, key: str, description: Mapping[str, Any]) -> None:
     """Make `folder` an entry: put its files on the disk, then list them in its description.
 
-    Files already under `description["files"]` were synced and digested by their writers, and are not read again.
+    Files already under `description["files"]` were synced and digested before, and are not read again.
     """
     known = description.get("files", {})
     files = {}

@@ -20,7 +20,7 @@ import xxhash
 
 from rlhf_data.core.example import ID_BYTES, Encoded, Example, Flag
 from rlhf_data.host.digest import digest_bytes, digest_file, digest_json
-from rlhf_data.host.files import aside
+from rlhf_data.host.files import aside, sync
 
 SHARDS = "shards"
 SECTIONS = ("rows", "digests", "tokens", "extras", "text")
@@ -59,7 +59,7 @@ class Shard:
     ) -> "Shard":
         sections = _sections(rows, dtype)
         checksum = xxhash.xxh3_128()
-        with aside(folder / f"{key}.bin") as draft, open(draft, "wb") as file:
+        with aside(folder / f"{key}.bin", durable=False) as draft, open(draft, "wb") as file:
             for section in sections:
                 file.write(section)
                 checksum.update(section)
@@ -70,7 +70,7 @@ class Shard:
             **counts,
         }
         shard = cls(folder, key, summary)
-        with aside(folder / f"{key}.json") as draft:
+        with aside(folder / f"{key}.json", durable=False) as draft:
             draft.write_bytes(shard._summary_bytes())
         return shard
 
@@ -89,12 +89,17 @@ class Shard:
     def share(self, folder: Path) -> "Shard":
         """Put this shard in another folder too, as hard links where the file system allows them."""
         for name in self.files():
-            with aside(folder / name) as draft:
+            with aside(folder / name, durable=False) as draft:
                 try:
                     os.link(self.folder / name, draft)
                 except OSError:
                     shutil.copyfile(self.folder / name, draft)
         return Shard(folder, self.key, self.summary)
+
+    def sync(self) -> None:
+        """Put it on the disk. That is left to whoever gathers the shards, so that no worker waits for it."""
+        for suffix in (".bin", ".json"):
+            sync(self.folder / f"{self.key}{suffix}")
 
     @property
     def data_path(self) -> Path:

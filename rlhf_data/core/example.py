@@ -5,6 +5,9 @@ These are named tuples because millions are made, and a frozen dataclass costs t
 
 from typing import Any, NamedTuple
 
+# `new(Example, fields)` makes a named tuple at a third of the cost of calling its class.
+new = tuple.__new__
+
 # `role` is "system", "user", "assistant" or "tool" (or a role that the user's template knows) and `content` is
 # always a string. Optional keys, never null: `tool_calls`, `reasoning_content`, `name`, `tool_call_id`, ...
 Message = dict[str, Any]

@@ -62,7 +62,7 @@ class Memo:
         body = json.dumps(value).encode()
         with suppress(OSError):
             self.folder.mkdir(parents=True, exist_ok=True)
-            with aside(self.folder / digest_json(name)) as draft:
+            with aside(self.folder / digest_json(name), durable=False) as draft:
                 draft.write_bytes(digest_bytes(body).encode() + b"\n" + body)
 
     def of_file(self, path: Path, purpose: str = "digest", compute: Callable[[Path], Any] = digest_file) -> Any:

@@ -25,15 +25,17 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
-def aside(path: Path) -> Iterator[Path]:
+def aside(path: Path, durable: bool = True) -> Iterator[Path]:
     """Yield a hidden name beside `path` to write a file or folder to. It becomes `path` only on success.
 
-    Unlike `tempfile`'s, what is made there has the permissions that the umask gives.
+    Unlike `tempfile`'s, what is made there has the permissions that the umask gives. What is not `durable` may be
+    garbage after a power cut, so its reader must check it.
     """
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}.part")
     try:
         yield draft
-        sync(draft)
+        if durable:
+            sync(draft)
         os.replace(draft, path)
     finally:
         remove(draft)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from rlhf_data.core.example import Example, Gap, Outline
-from rlhf_data.tokenization.engine import common_length, pack
+from rlhf_data.core.example import Example, Flag, Gap, Outline
+from rlhf_data.tokenization.engine import common_length
+from rlhf_data.tokenization.fast import pack
 from rlhf_data.tokenization.spec import Facts
 
 
@@ -19,17 +20,17 @@ class Tokens(NamedTuple):
     gaps: tuple[Gap, ...] = ()
 
 
-def split(head: bytes, tails: list[bytes]) -> tuple[bytes, list[bytes], bool]:
-    """The prompt is the longest run that the prompt alone, `tails[0]`, and every joined text start with.
+def split(pieces: list[bytes]) -> tuple[bytes, list[bytes], int]:
+    """The prompt is the longest run that the prompt alone and every joined text start with.
 
-    Returns the prompt, the responses, and whether some of the prompt's own ids were left out.
+    Returns the prompt, the responses, and `Flag.MOVED` if some of the prompt's own ids were left out.
     """
-    alone, *joined = tails
-    length = len(alone)
+    head, alone, *joined = pieces
+    length = whole = len(alone)
     for ids in joined:
         if not ids.startswith(alone):
             length = min(length, common_length(alone, ids))
-    return head + alone[:length], [ids[length:] for ids in joined], length < len(alone)
+    return head + alone[:length], [ids[length:] for ids in joined], Flag.MOVED if length < whole else 0
 
 
 def first_ids(facts: Facts) -> bytes:

@@ -4,13 +4,13 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from functools import cached_property
 from os.path import commonprefix
-from typing import Any
+from typing import Any, cast
 
-from rlhf_data.core.example import ID_BYTES, Example, Flag, Gap, Message, Outline
+from rlhf_data.core.example import ID_BYTES, Example, Flag, Gap, Message, new
 from rlhf_data.core.settings import Settings
 from rlhf_data.tokenization.boundaries import Tokens, first_ids, split, token_finder
-from rlhf_data.tokenization.engine import Engine, Mode, common_length
-from rlhf_data.tokenization.frames import Filled, Frames, strings_in
+from rlhf_data.tokenization.engine import Engine, Mode, Pieces, Texts, common_length
+from rlhf_data.tokenization.frames import Frames, strings_in
 from rlhf_data.tokenization.omissions import Omissions
 from rlhf_data.tokenization.spec import TokenizerSpec
 from rlhf_data.tokenization.template import BUILT_IN, Refused, renderer, source_of
@@ -37,17 +37,22 @@ class ChatRows:
         source = source_of(self._spec, tools=bool(kwargs.get("tools")))
         return Frames(self._render, source, {**facts.named_tokens, **kwargs}, facts.control_tokens, is_plain)
 
-    def encode(self, example: Example, notes: list[str]) -> Tokens:
+    def texts(self, example: Example) -> Texts | None:
+        """None if the row needs the template."""
+        return self._frames.fill(example, self._prompts_only) if self._mode == "fast" else None
+
+    def encode(self, example: Example, texts: Texts | None, pieces: Pieces | None, notes: list[str]) -> Tokens:
         if self._built_in:
             notes.append("built_in_template")
-        filled = self._frames.fill(example, self._prompts_only) if self._mode != "backend" else None
-        if filled and self._mode == "fast":
-            head, tails, ordinary = self._engine.encode_endings(filled[0], filled[1])
-            prompt, responses, moved = split(head, tails)
-            flags = Flag.CHAT | Flag.MOVED if moved else Flag.CHAT
-            return self._finished(example, prompt, responses, flags, filled[2] if ordinary else None)
-        self._check(example, notes)
-        return self._rendered(example, filled)
+        if texts is None or pieces is None:
+            self._check(example, notes)
+            filled = self._frames.fill(example, self._prompts_only) if self._mode == "reference" else None
+            return self._rendered(example, filled)
+        parts, ordinary = pieces
+        prompt, responses, moved = (parts[0] + parts[1], parts[2:], 0) if self._prompts_only else split(parts)
+        return new(
+            Tokens, (prompt, responses, Flag.CHAT | moved, texts[3] if ordinary and self._lossless else example, ())
+        )
 
     def shorten(self, example: Example, tokens: Tokens, budget: int) -> tuple[Tokens, int, int]:
         """Remove the oldest turns until the prompt fits, if it can.
@@ -82,36 +87,28 @@ class ChatRows:
         head, tail = common_length(other, tokens.prompt), common_length(other[::-1], tokens.prompt[::-1])
         return tokens, head // ID_BYTES, tail // ID_BYTES
 
-    def _rendered(self, example: Example, filled: Filled | None = None) -> Tokens:
+    def _rendered(self, example: Example, filled: Texts | None = None) -> Tokens:
         prompt: Any = example.prompt
-        replies: Any = () if self._prompts_only else example.responses
+        replies, answers = cast(Any, ((), example.responses) if self._prompts_only else (example.responses, ()))
         tools, kwargs, start = example.tools, example.template_kwargs, first_ids(self._spec.facts)
         alone = self._render(prompt, True, tools, kwargs) if prompt else ""
         texts = [self._render(prompt + reply, False, tools, kwargs) for reply in replies]
         shared = alone if all(text.startswith(alone) for text in texts) else commonprefix([alone, *texts])
-        head, tails, ordinary = self._engine.encode_endings(shared, [text[len(shared) :] for text in (alone, *texts)])
-        # With no prompt, a BOS that the template writes takes its place.
-        ids, responses, moved = split(head, tails if prompt else [start, *tails[1:]])
+        endings = [text[len(shared) :] for text in (alone, *texts)]
+        ((parts, ordinary),) = self._engine.encode_rows([(shared, endings, answers, None)])
+        if not prompt:
+            parts[1] = start  # so a BOS that the template writes becomes the prompt
+        ids, responses, moved = split(parts[: 2 + len(texts)])
         gaps: list[Gap] = []
         for side, (reply, text, response) in enumerate(zip(replies, texts, responses, strict=True)):
             begins_at_once = bool(prompt) and reply[0]["role"] == "assistant" and text.startswith(alone)
             if not (begins_at_once and len(reply) == 1):
                 spans = self._turns.spans(prompt + reply, len(prompt), text, tools, kwargs)
                 gaps += [(side, *gap) for gap in self._between(spans, text, ids, response, begins_at_once)]
-        flags = Flag.CHAT | (Flag.MOVED if moved and prompt else 0)
         # The reference stores the same as the fast path, so that their entries compare byte for byte.
-        agrees = filled and ordinary and [filled[0] + ending for ending in filled[1]] == [alone, *texts]
-        outline = filled[2] if filled and agrees else None
-        return self._finished(example, ids or start, responses, flags, outline)._replace(gaps=tuple(gaps))
-
-    def _finished(
-        self, example: Example, prompt: bytes, responses: list[bytes], flags: int, outline: Outline | None
-    ) -> Tokens:
-        if self._prompts_only:
-            answers: Any = example.responses
-            responses = list(map(self._engine.encode, answers))
-            outline = outline if all(map(self._engine.is_ordinary, answers)) else None
-        return Tokens(prompt, responses, flags, outline if outline and self._lossless else example)
+        agrees = filled and [filled[0] + ending for ending in filled[1]] == [alone, *texts]
+        kept = filled[3] if filled and agrees and ordinary and self._lossless else example
+        return Tokens(ids or start, responses or parts[2:], Flag.CHAT | (moved if prompt else 0), kept, tuple(gaps))
 
     def _between(
         self, spans: list[tuple[int, int]], text: str, prompt: bytes, response: bytes, begins_at_once: bool

@@ -2,27 +2,28 @@
 
 import string
 import unicodedata
-from array import array
-from collections.abc import Callable, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
 
-from rlhf_data.core.example import ID_BYTES
+from rlhf_data.core.example import ID_BYTES, Outline
+from rlhf_data.tokenization.fast import FastEngine, pack
 from rlhf_data.tokenization.spec import TokenizerSpec
-from rlhf_data.tokenization.survey import Survey, load_fast_engine
+from rlhf_data.tokenization.survey import Survey
 
 # "fast" takes every shortcut, "backend" runs `tokenizers` and Jinja on whole texts, "reference" runs transformers.
 Mode = Literal["fast", "backend", "reference"]
-Encode = Callable[[str], bytes]
+# A row's texts: the start that they share; the rest of the prompt alone and of each joined text; texts that stand
+# apart, as a prompt's answer does; and the row's outline, if it has one. Tuples, since millions are made.
+Texts = tuple[str, Sequence[str], Sequence[str], Outline | None]
+# Their ids: a head, one tail to follow it for each ending, and the answers. Then whether all the text is ordinary.
+Pieces = tuple[list[bytes], bool]
 
 _LETTERS = frozenset(string.ascii_letters)
 # The engines' Unicode tables agree up to version 16. Python's oldest table stands in for any later one.
 _UNICODE = unicodedata if int(unicodedata.unidata_version.split(".")[0]) <= 16 else unicodedata.ucd_3_2_0
-
-
-def pack(*ids: int) -> bytes:
-    return array("I", ids).tobytes()
 
 
 def common_length(a: bytes, b: bytes) -> int:
@@ -36,60 +37,68 @@ def common_length(a: bytes, b: bytes) -> int:
 
 class Engine:
     def __init__(self, spec: TokenizerSpec, survey: Survey, mode: Mode) -> None:
-        self._survey = survey
+        self._spec, self._survey = spec, survey
+        self._by_backend = spec.facts.has_backend and mode != "reference"
         self._cuts = survey.cuts and mode == "fast"
         self._missing = frozenset(survey.missing_bytes)
         self._plain_bytes = bytes(set(range(128)) - self._missing)
-        self._ascii_is_plain = len(self._plain_bytes) == 128
         self._ordinary: set[str] = set()
-
-        def by_reference(text: str) -> bytes:
-            return pack(*spec.reference(text, add_special_tokens=False, verbose=False)["input_ids"])
-
-        def by_backend(text: str) -> bytes:
-            return pack(*spec.backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)
-
-        self._exact: Encode = by_backend if spec.facts.has_backend and mode != "reference" else by_reference
-        self._quick = self._exact
+        self._fast = None
         if survey.fast and mode == "fast":
-            fast = load_fast_engine(spec, survey.missing_bytes)
-            self._quick = lambda text: fast(text).tobytes()
+            fast = FastEngine(spec, survey.missing_bytes)
+            self._fast = fast.encode_joined if survey.joins else fast.encode_each
 
-    def is_ordinary(self, text: str) -> bool:
-        """False if `text` has a character that the fast engine may get wrong, or that ids do not preserve."""
-        if self._ascii_is_plain and text.isascii():
-            return True
-        rest = text.encode().translate(None, self._plain_bytes).decode()
+    def is_ordinary(self, text: bytes) -> bool:
+        """False if this UTF-8 has a character that the fast engine may get wrong, or that ids do not preserve."""
+        rest = text.translate(None, self._plain_bytes).decode()
         if self._ordinary.issuperset(rest):
             return True
         self._ordinary.update(filter(self._is_ordinary_character, set(rest) - self._ordinary))
         return self._ordinary.issuperset(rest)
 
-    def encode(self, text: str) -> bytes:
-        """The ids of `text` alone, with no BOS or EOS added."""
-        return self._quick(text) if self.is_ordinary(text) else self._exact(text)
+    def encode_texts(self, texts: Sequence[str]) -> tuple[list[bytes], list[int]]:
+        """Each text's ids, with no BOS or EOS added, and the places of the texts that are not ordinary."""
+        data = list(map(str.encode, texts))
+        usual = self.is_ordinary(b"".join(data))
+        unusual = [] if usual else [place for place, text in enumerate(data) if not self.is_ordinary(text)]
+        if not (self._fast and (ids := self._fast(data))):
+            return self._exact(texts), unusual
+        for place, exact in zip(unusual, self._exact([texts[place] for place in unusual]), strict=True):
+            ids[place] = exact
+        return ids, unusual
 
-    def encode_endings(self, start: str, endings: Sequence[str]) -> tuple[bytes, list[bytes], bool]:
-        """Return `head`, `tails` and whether all the text is ordinary. `head + tails[i]` is `start + endings[i]`.
-
-        Where the tokenizer allows it, most of `start` is encoded only once, as `head`.
-        """
-        ordinary = self.is_ordinary("".join((start, *endings)))
-        encode = self._quick if ordinary else self.encode
-        if cut := self._last_cut(start, 0, len(start)):
-            rest = start[cut:]
-            return encode(start[:cut]), [encode(rest + ending) for ending in endings], ordinary
-        return b"", [encode(start + ending) for ending in endings], ordinary
+    def encode_rows(self, rows: Sequence[Texts]) -> list[Pieces]:
+        """Where the tokenizer allows it, most of the start that a row's texts share is encoded only once."""
+        texts: list[str] = []
+        bounds = [0]
+        for start, endings, answers, _ in rows:
+            cut = self._last_cut(start, 0, len(start))
+            texts.append(start[:cut])
+            texts += map(start[cut:].__add__, endings)
+            texts += answers
+            bounds.append(len(texts))
+        ids, unusual = self.encode_texts(texts)
+        ordinary = [True] * len(rows)
+        for place in unusual:
+            ordinary[bisect_right(bounds, place) - 1] = False
+        return list(zip(map(ids.__getitem__, map(slice, bounds, bounds[1:])), ordinary, strict=True))
 
     def positions(self, text: str, ids: bytes, offsets: Sequence[int]) -> Iterator[tuple[int, bool]]:
         """For each rising offset in `text`: how many of its `ids` lie wholly before it, and whether one spans it."""
         anchor = done = 0
         for offset in offsets:
-            if cut := self._last_cut(text, anchor, offset):
-                done, anchor = done + len(self.encode(text[anchor:cut])), cut
-            part = self.encode(text[anchor:offset])
+            cut = self._last_cut(text, anchor, offset) or anchor
+            (passed, part), _ = self.encode_texts([text[anchor:cut], text[cut:offset]])
+            done, anchor = done + len(passed), cut
             same = common_length(part, ids[done : done + len(part)])
             yield (done + same) // ID_BYTES, same < len(part)
+
+    def _exact(self, texts: Sequence[str]) -> list[bytes]:
+        if not texts:
+            return []
+        if self._by_backend:
+            return [pack(*one.ids) for one in self._spec.backend.encode_batch_fast(texts, add_special_tokens=False)]
+        return [pack(*ids) for ids in self._spec.reference(texts, add_special_tokens=False, verbose=False)["input_ids"]]
 
     def _last_cut(self, text: str, start: int, stop: int) -> int:
         """The last place in `text[start:stop]` where both parts can be encoded apart, or 0."""

@@ -8,9 +8,11 @@ to the template itself.
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
-from rlhf_data.core.example import Example, Message, Outline
+from rlhf_data.core.example import Message
+from rlhf_data.tokenization.engine import Texts
 from rlhf_data.tokenization.template import Refused, Render, environment
 
 _MOST_FRAMES = 2000
@@ -19,8 +21,7 @@ _MOST_TURNS = 64
 _STAND_IN = "Aa \"'\\<&>%{}\t\r\n\n  é你1 %dZz"
 _SLOT = re.compile(re.escape(_STAND_IN).replace("%d", r"(\d+)"))
 
-# The start that all of a row's texts share, the rest of the prompt alone and of each joined text, and its outline.
-Filled = tuple[str, list[str], Outline]
+_role = itemgetter("role")
 
 
 @dataclass(frozen=True)
@@ -54,30 +55,34 @@ class Frames:
                 words.append(text)
         self._tags, self._words = _finder(tags), _finder(words)
 
-    def fill(self, example: Example, prompts_only: bool) -> Filled | None:
+    def fill(self, example: Any, prompts_only: bool) -> Texts | None:
         """Render a row, unless it needs the template: every reply must be one turn, and every turn bare text."""
         if example.tools or example.template_kwargs or not self._usable:
             return None
-        roles = tuple([message["role"] for message in example.prompt])  # type: ignore[index]
-        frame = self._frames.get(roles) or self._frame(roles)
-        if frame is None:
+        roles = tuple(map(_role, example.prompt))
+        if not (frame := self._frames.get(roles) or self._frame(roles)):
             return None
-        messages: list[Any] = list(example.prompt)
-        for reply in () if prompts_only else example.responses:
-            if len(reply) != 1 or reply[0]["role"] != "assistant":  # type: ignore[index]
+        asked, endings = [], [frame.alone]
+        for message in example.prompt:
+            if not self._is_bare(message):
                 return None
-            messages += reply
-        contents = [message["content"] for message in messages if len(message) == 2]
-        if len(contents) != len(messages) or not all(contents) or any(map(str.isspace, contents)):
-            return None
-        if not self._keeps_edges and any(content[0].isspace() or content[-1].isspace() for content in contents):
-            return None
-        text = "".join(contents)
-        if (self._tags and ("<" in text or "[" in text) and self._tags(text)) or (self._words and self._words(text)):
-            return None
-        asked = tuple(contents[: len(roles)])
-        endings = [frame.alone, *[f"{frame.opening}{reply}{frame.closing}" for reply in contents[len(roles) :]]]
-        return frame.start % asked, endings, (roles, frame.skips, tuple(map(len, asked)))
+            asked.append(message["content"])
+        for reply in () if prompts_only else example.responses:
+            if len(reply) != 1 or reply[0]["role"] != "assistant" or not self._is_bare(reply[0]):
+                return None
+            endings.append(f"{frame.opening}{reply[0]['content']}{frame.closing}")
+        outline = (roles, frame.skips, tuple(map(len, asked)))
+        return frame.start % tuple(asked), endings, example.responses if prompts_only else (), outline
+
+    def _is_bare(self, message: Message) -> bool:
+        text = message["content"]
+        return not (
+            len(message) != 2
+            or not text
+            or (text.isspace() if self._keeps_edges else text[0].isspace() or text[-1].isspace())
+            or (self._tags and ("<" in text or "[" in text) and self._tags(text))
+            or (self._words and self._words(text))
+        )
 
     def _frame(self, roles: tuple[str, ...]) -> Frame | None:
         if roles not in self._frames:

@@ -18,8 +18,12 @@ class Lengths:
         self._most_prompt = settings.max_prompt_length or _UNBOUNDED
 
     def fits(self, tokens: Tokens) -> bool:
-        prompt, response = self._measure(tokens)
-        return prompt + response <= self._most and prompt <= self._most_prompt
+        prompt = len(tokens.prompt) // ID_BYTES
+        room = (self._most - prompt) * ID_BYTES
+        for response in () if self._prompts_only else tokens.responses:
+            if len(response) > room:
+                return False
+        return room >= 0 and prompt <= self._most_prompt
 
     def cut(self, tokens: Tokens, shorten: Callable[[int], tuple[Tokens, int, int]]) -> Tokens:
         """`shorten(budget)` removes whole turns, and says how many ids must stay at the prompt's start and end."""

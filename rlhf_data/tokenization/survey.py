@@ -4,11 +4,11 @@ import json
 import random
 import re
 import string
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from rlhf_data.host.digest import Memo
+from rlhf_data.tokenization.fast import FastEngine, byte_alphabet, pack
 from rlhf_data.tokenization.loading import installed
 from rlhf_data.tokenization.spec import DEFINITION, TokenizerSpec
 
@@ -24,6 +24,7 @@ _NORMALIZERS = {None, "NFC", "Prepend", "Replace"}  # that the fast engine was c
 class Survey:
     cuts: bool = False  # a text may be encoded in two parts, cut between a letter and a space
     fast: bool = False  # the fast engine gives its ids
+    joins: bool = False  # and does so for many texts in one call
     lossless: bool = False  # ordinary text can be had back from its ids
     composes: bool = False  # it applies NFC
     missing_bytes: tuple[int, ...] = ()  # that have no token, and are lost
@@ -36,24 +37,6 @@ def survey(spec: TokenizerSpec, memo: Memo) -> Survey:
     if not (known := memo.get(name)):
         memo.put(name, known := asdict(_survey(spec)))
     return Survey(**{**known, "missing_bytes": tuple(known["missing_bytes"])})
-
-
-def load_fast_engine(spec: TokenizerSpec, missing_bytes: tuple[int, ...]) -> Callable[[str], Any]:
-    """A function from text to a uint32 array."""
-    from gigatoken import Tokenizer
-
-    # It refuses a vocabulary that lacks a byte. Text with such a byte never reaches it, so any id will do.
-    alphabet, size = byte_alphabet(), spec.facts.vocab_size
-    extra = "".join(f"{json.dumps(alphabet[byte])}:{size + place}," for place, byte in enumerate(missing_bytes))
-    return Tokenizer.from_json(
-        spec.files[DEFINITION].replace(b'"vocab":{', b'"vocab":{' + extra.encode())
-    ).backend.encode
-
-
-def byte_alphabet() -> list[str]:
-    """The character that stands for each byte in a byte-level vocabulary: itself if it is visible."""
-    spare = iter(range(256, 512))
-    return [chr(byte if chr(byte).isprintable() and byte != 32 else next(spare)) for byte in range(256)]
 
 
 def _survey(spec: TokenizerSpec) -> Survey:
@@ -70,10 +53,13 @@ def _survey(spec: TokenizerSpec) -> Survey:
     texts = [text for text in _texts(tokens) if not set(text.encode()).intersection(missing)]
     expected = list(map(encode, texts))
     pairs = list(zip(texts[::2], texts[1::2], strict=False))
+    compared = model["type"] == "BPE" and normalizers <= _NORMALIZERS
+    fast, joins = _engine_agrees(spec, missing, texts, expected) if compared else (False, False)
     return Survey(
         cuts=_has_word_boundaries(spec, model, added)
         and all(encode(f"{left}a {right}") == encode(f"{left}a") + encode(f" {right}") for left, right in pairs),
-        fast=model["type"] == "BPE" and normalizers <= _NORMALIZERS and _engine_agrees(spec, missing, texts, expected),
+        fast=fast,
+        joins=fast and joins,
         lossless=byte_level
         and normalizers <= {None, "NFC"}
         and not any(token["lstrip"] or token["rstrip"] for token in added)
@@ -114,9 +100,13 @@ def _has_word_boundaries(spec: TokenizerSpec, model: dict[str, Any], added: list
     return splits or (model["type"] == "BPE" and not model.get("ignore_merges"))
 
 
-def _engine_agrees(spec: TokenizerSpec, missing: tuple[int, ...], texts: list[str], expected: list[list[int]]) -> bool:
+def _engine_agrees(
+    spec: TokenizerSpec, missing: tuple[int, ...], texts: list[str], expected: list[list[int]]
+) -> tuple[bool, bool]:
+    """Whether the fast engine gives these ids text by text, and whether it does for all in one call."""
+    data, packed = list(map(str.encode, texts)), [pack(*ids) for ids in expected]
     try:
-        encode = load_fast_engine(spec, missing)
-        return [encode(text).tolist() for text in texts] == expected
+        engine = FastEngine(spec, missing)
+        return engine.encode_each(data) == packed, engine.encode_joined(data) == packed
     except (ImportError, ValueError, RuntimeError):  # it has no wheel here, or refuses this tokenizer
-        return False
+        return False, False

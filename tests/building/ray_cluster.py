@@ -20,7 +20,12 @@ NOTICE_LOSS_SOON = {
     "health_check_failure_threshold": 4,
 }
 CHUNK_BYTES = 4000
-DRIVER = f"from rlhf_data.sources import model; model.CHUNK_BYTES = {CHUNK_BYTES}; from rlhf_data.cli.main import main; main()"
+DRIVER = f"""
+from rlhf_data.cli.main import main
+from rlhf_data.sources import model
+model.CHUNK_BYTES = {CHUNK_BYTES}
+main()
+"""
 
 
 @pytest.fixture(scope="module")

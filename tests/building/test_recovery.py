@@ -20,7 +20,7 @@ from rlhf_data.cache import upkeep
 from rlhf_data.cache.entry import Entry
 from rlhf_data.cache.folder import Cache
 from rlhf_data.cache.shard import Shard
-from rlhf_data.tokenization import engine
+from rlhf_data.tokenization.fast import FastEngine
 from tests.helpers import numbered_pairs, write_jsonl
 
 FORK = multiprocessing.get_context("fork")
@@ -187,25 +187,27 @@ def test_a_damaged_shard_is_not_passed_on_to_another_entry(build):
 
 
 @pytest.fixture
-def faulty_engine(monkeypatch):
-    load = engine.load_fast_engine
+def faulty_engine(monkeypatch, build):
+    encode = FastEngine.encode_joined
 
-    def load_faulty(wrong, *args):
-        encode = load(*args)
-        return lambda text: encode(text.replace(wrong, "#"))
+    def misread(wrong):
+        monkeypatch.setattr(
+            FastEngine, "encode_joined", lambda self, texts: encode(self, [text.replace(wrong, b"#") for text in texts])
+        )
 
-    return lambda wrong: monkeypatch.setattr(engine, "load_fast_engine", lambda *args: load_faulty(wrong, *args))
+    build(limit=1)  # so that the tokenizer is surveyed with a sound engine
+    return misread
 
 
 def test_the_recheck_hands_a_faulty_engines_shard_to_the_reference(build, faulty_engine, capsys):
-    faulty_engine("+")
+    faulty_engine(b"+")
     assert build().rows == [(f"{n}:", f"+{n}", f"-{n}") for n in range(200)]
     assert "disagree" in capsys.readouterr().err
 
 
 def test_no_fast_path_recomputes_and_fails_on_a_difference(build, faulty_engine, written):
-    faulty_engine("+1")  # in the second row, which the sample passes over
-    source = numbered_pairs(8)
+    faulty_engine(b"+1")  # in the second row, which the sample passes over
+    source = numbered_pairs(10)
     assert build(source).rows[1][1] == "#"
     with pytest.raises(CacheError, match="differs"):
         build(source, fast_path=False)

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
 
 from rlhf_data.tokenization.engine import Engine
-from rlhf_data.tokenization.survey import load_fast_engine
+from rlhf_data.tokenization.fast import _SEPARATOR, FastEngine
 from tests.tokenization.tools import CAUSAL, PYTHIA, Tokenizing, named
 
 PIECES = [
@@ -53,9 +53,8 @@ def listed(ids):
 
 def check(rules, rounds):
     rng, engine = random.Random(1), Engine(rules.spec, rules.survey, "fast")
-    for _ in range(rounds):
-        start, endings = noise(rng, 14), ["", noise(rng, 5)]
-        head, tails, _ = engine.encode_endings(start, endings)
+    rows = [(noise(rng, 14), ["", noise(rng, 5)], (), None) for _ in range(rounds)]
+    for (start, endings, _, _), ((head, *tails), _) in zip(rows, engine.encode_rows(rows), strict=True):
         expected = rules.reference([start + ending for ending in endings], add_special_tokens=False).input_ids
         assert [listed(head + tail) for tail in tails] == expected, (start, endings)
 
@@ -69,6 +68,7 @@ def test_random_text(name):
 @pytest.mark.parametrize("name", CAUSAL)
 def test_these_tokenizers_are_on_the_fast_path(name):
     assert named(name).survey.fast and named(name).survey.cuts
+    assert named(name).survey.joins == ("phi-3" not in name)  # which marks the start of a text
 
 
 @has_engine
@@ -96,7 +96,7 @@ def test_the_splitting_of_other_families(digits, normalizer, whole_words):
 @pytest.mark.parametrize("name", CAUSAL)
 def test_every_code_point_that_is_trusted_to_the_engine(name):
     rules = named(name)
-    engine, fast = Engine(rules.spec, rules.survey, "backend"), load_fast_engine(rules.spec, rules.survey.missing_bytes)
+    engine, fast = Engine(rules.spec, rules.survey, "backend"), FastEngine(rules.spec, rules.survey.missing_bytes)
     characters = [chr(point) for point in range(0x110000) if unicodedata.category(chr(point)) not in ("Cn", "Cs")]
     # Ideographs, syllables and private use come in long runs of one class.
     varied = [
@@ -104,10 +104,17 @@ def test_every_code_point_that_is_trusted_to_the_engine(name):
         for c in characters
         if ord(c) % 64 == 0 or not ("\u3400" <= c < "\ud7a4" or c >= "\U00020000") or c > "\U0010fffd"
     ]
-    texts = [f"a{c}'s {c}1" for c in varied if engine.is_ordinary(c)]
+    texts = [f"a{c}'s {c}1" for c in varied if engine.is_ordinary(c.encode())]
     assert len(texts) > 40_000
     blocks = ["\n".join(texts[start : start + 100]) for start in range(0, len(texts), 100)]
-    assert [fast(block).tolist() for block in blocks] == rules.reference(blocks, add_special_tokens=False).input_ids
+    found = fast.encode_each([block.encode() for block in blocks])
+    assert list(map(listed, found)) == rules.reference(blocks, add_special_tokens=False).input_ids
+
+
+@pytest.mark.parametrize("name", CAUSAL)
+def test_text_that_spells_the_engines_separator(name):
+    text = f"a{_SEPARATOR}b"
+    assert named(name)(text, kind="prompt").prompt == named(name).reference(text).input_ids
 
 
 def test_an_added_token_that_spans_words_turns_off_cutting():
