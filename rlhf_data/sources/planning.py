@@ -9,6 +9,7 @@ from typing import Any
 
 from rlhf_data.core.errors import SourceError
 from rlhf_data.core.settings import Settings
+from rlhf_data.sources import model
 from rlhf_data.sources.dialects.columns import mapped_fields, path_of, value_at
 from rlhf_data.sources.dialects.labels import Unsettled, given_labels, label_of, settle, unsettled_message, winner_of
 from rlhf_data.sources.dialects.responses import PROMPTS, listed_responses, one_response, two_responses
@@ -66,6 +67,7 @@ def plan(source: Source, settings: Settings) -> dict[str, Any]:
         raise SourceError(f"{source.name} has no rows. Check the export, or the hook, that made it.")
     absent = _absent(rows, [*filter(None, mapped.values()), *settings.keep])
     made = {
+        "version": model.VERSION,  # a plan enters every shard's key
         "columns": {field: column for field, column in mapped.items() if column not in absent},
         "lacks_columns": bool(absent),
         "labels": labels,

@@ -145,7 +145,9 @@ class Reader:
             if type(value) not in (int, float, bool) and (path := shape.layout.paths.get(field)):
                 name = ".".join(path)
                 if name not in self.reading.unused_columns and holds_text(value):
-                    self.reading.unused_columns.update(_unused(value, path, [kept for _, kept in shape.kept if kept]))
+                    others = list(shape.used)
+                    others.remove(path)  # it is there twice if the column is kept
+                    self.reading.unused_columns.update(_unused(value, path, others))
 
     def finish(self, rows: int) -> Reading:
         reading = self.reading

@@ -146,7 +146,7 @@ def named_splits(names: Collection[str], folder: str = "") -> Splits:
         return match[1] if match and is_split and not keyword(name.rpartition("/")[0]) else ""
 
     splits: Splits = defaultdict(list)
-    for name in sorted(names):
+    for name in names:
         inner = name.removeprefix(folder)
         parent, _, file = inner.rpartition("/")
         splits[by_shard(inner) or keyword(parent) or keyword(file)].append(name)

@@ -111,7 +111,7 @@ def _members(blob: Blob) -> dict[str, Blob]:
     root = root.removesuffix("data") if root.rpartition("/")[2] == "data" else f"{root}/"  # `data/` marks shards
     for name, member in members.items():
         member.name = name.removeprefix(root)
-    return {member.name: member for member in members.values()}
+    return {member.name: member for _, member in sorted(members.items())}
 
 
 def local_tree(text: str, memo: Memo, config: str | None) -> Tree | None:

@@ -223,10 +223,10 @@ class Prompt:
             else:
                 row.style = "plain"
                 return "", [text]
-        if self.text and self.turns and self.turns[-1]["role"] == "assistant" and "messages" in row.layout.paths:
-            if all(self.text.strip() not in turn["content"] for turn in self.turns):
-                row.fields[self.field] = self.text
-            self.text = None
+        if self.text and any(self.text.strip() in turn["content"] for turn in self.turns) and not self.has_history:
+            self.text = None  # a copy of one question, as in UltraChat
+        elif self.text and self.turns and self.turns[-1]["role"] == "assistant" and not self.has_history:
+            row.fields[self.field], self.text = self.text, None
         turns = self.before([], [])[0]
         if isinstance(turns, str) or self.text or (row.settings.kind == "prompt" and turns[-1]["role"] != "assistant"):
             return turns, []

@@ -47,9 +47,9 @@ def header_place(top: Sequence[Cells]) -> int | None:
     for place, columns in filled.items():
         known = known_columns(top[place])
         if known > 1 or (known and (most == 1 or place == by_shape)):
-            # Cells of data can look like names, but a header above them is as full as they are.
-            fuller = by_shape is not None and by_shape < place and known < len(columns) <= len(filled[by_shape])
-            return by_shape if fuller else place
+            # Cells of data can look like names, but a header above them is as full, save for an index column.
+            is_above = by_shape is not None and by_shape < place and {*columns} - {0} <= {*filled[by_shape]}
+            return by_shape if is_above and known < len(columns) else place
     return next(iter(filled)) if by_shape is None else by_shape
 
 

@@ -1,0 +1,72 @@
+"""Read a source as a build does, without a tokenizer."""
+
+import pickle
+from collections import Counter
+from types import SimpleNamespace
+
+from rlhf_data.core.settings import Settings
+from rlhf_data.host.digest import Memo
+from rlhf_data.sources.reading import plan_reading, read_examples
+from rlhf_data.sources.resolve import open_sources
+from tests.helpers import A, U
+
+HI = ([U("Hi")], ([A("Yo")], [A("No")]))
+
+
+def pairs(count, start=0):
+    return [{"prompt": f"Q{n}:", "chosen": f" yes {n}", "rejected": f" no {n}"} for n in range(start, start + count)]
+
+
+def opened(source, split="train", memo=None, **options):
+    (one,) = open_sources(source, split=split, memo=memo or Memo(None), **options)
+    return one
+
+
+def chunks(source):
+    return [chunk for file in source.files() for chunk in file.chunks()]
+
+
+def numbered(source):
+    """Each chunk's records, read as a worker would, with its file and the lines before it."""
+    for file in source.files():
+        start = 0
+        for chunk in file.chunks():
+            records = pickle.loads(pickle.dumps(chunk)).read()
+            yield file.name, start, records
+            start += records.lines
+    source.check_unchanged()
+
+
+def rows(source, **options):
+    return [row for _, _, records in numbered(opened(source, **options)) for _, row in records.rows]
+
+
+def read(source, opening=None, **settings):
+    source, settings = opened(source, **opening or {}), Settings(**settings)
+    plan = plan_reading(source, settings)
+    got = SimpleNamespace(
+        examples=[], places=[], dropped=[], details=[], notes=Counter(), dialects=Counter(), unused=set()
+    )
+    for name, start, records in numbered(source):
+        reading = read_examples(records, plan, settings)
+        got.examples += reading.examples
+        got.places += [(name, start + example.line) for example in reading.examples]
+        got.dropped += [(start + drop.line, drop.reason) for drop in reading.dropped]
+        got.details += [drop.detail for drop in reading.dropped]
+        got.notes.update(reading.notes)
+        got.dialects.update(reading.dialects)
+        got.unused |= reading.unused_columns
+    got.texts = [(example.prompt, example.responses) for example in got.examples]
+    return got
+
+
+def one(row, **settings):
+    got = read([row], **settings)
+    assert not got.dropped, got.details
+    (example,) = got.examples
+    return example
+
+
+def text(row, **settings):
+    example = one(row, **settings)
+    return example.prompt, example.responses
