@@ -117,5 +117,10 @@ def _announce(data: TokenizedDataset, size: int, free: int) -> None:
 @functools.cache
 def _temporary_cache() -> Cache:
     folder, owner = tempfile.mkdtemp(prefix="rlhf-data-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # and not a forked child that ends first
+            shutil.rmtree(folder, ignore_errors=True)
+
     return Cache(folder)

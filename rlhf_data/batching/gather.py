@@ -36,6 +36,10 @@ class Rows:
     def __len__(self) -> int:
         return len(self.ids)
 
+    @property
+    def has_gaps(self) -> bool:
+        return any(flags & Flag.GAPS for flags in self.records["flags"].tolist())
+
     def join(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """These runs of the store's tokens, end to end. One copy a run beats one index a token."""
         tokens = self.store.tokens.data

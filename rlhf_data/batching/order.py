@@ -38,6 +38,9 @@ class Epoch:
 
     def ids(self, start: int, stop: int) -> np.ndarray:
         """The row ids from one position to another, int64 `[stop - start]`."""
+        number, offset = divmod(start, self._span)
+        if start < stop <= (number + 1) * self._span:
+            return self._window(number)[0][offset : offset + stop - start]
         pieces = [np.empty(0, np.int64)]
         while start < stop:
             number, offset = divmod(start, self._span)

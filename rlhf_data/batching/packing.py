@@ -73,7 +73,7 @@ def arrange(sizes: Sequence[int], pack_width: int | None, multiple: int = 1) -> 
     if not total:
         return [], 0
     longest_first = sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True)
-    tried = []
+    tried: list[tuple[Groups, int]] = []
     for count in range(-(-total // widest), 0, -1):
         width = round_up(max(widest, -(-total * 101 // (count * 100))), multiple)  # 1% of play lets the last row fit
         if width > _WIDEST_BY_CHOICE and tried:

@@ -33,8 +33,9 @@ def padded(rows: Rows, kind: str, multiple: int = 1, widest: np.ndarray | None =
 
 def _before(stops: np.ndarray, width: int) -> np.ndarray:
     """Whether each column lies before its row's stop, `[*stops.shape, width]`."""
-    dtype = np.min_scalar_type(width)  # narrow numbers compare several times faster
-    return np.arange(width, dtype=dtype) < stops.astype(dtype)[..., None]
+    # Each row is a window on one run of True and then False, and copying it is faster than comparing.
+    run = np.arange(2 * width) < width
+    return np.ndarray((width + 1, width), bool, run, strides=(1, 1))[width - stops]
 
 
 def _part(rows: Rows, part: int, width: int, left: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -47,21 +48,30 @@ def _part(rows: Rows, part: int, width: int, left: bool) -> tuple[np.ndarray, np
 
 def _sequences(rows: Rows, sides: int, width: int, with_labels: bool) -> Arrays:
     """The prompt and then each response, `[sides, n, width]`."""
-    starts, lengths = np.empty((2, sides, len(rows), 2), np.int64)
-    starts[..., 0], starts[..., 1] = rows.starts[0], rows.starts[1 : 1 + sides]
-    lengths[..., 0], lengths[..., 1] = rows.lengths[0], rows.lengths[1 : 1 + sides]
-    real = _before(lengths[..., 0] + lengths[..., 1], width)
     # One block, which the allocator hands back for the next batch. Three smaller ones would each be paged in anew.
     keys = ("input_ids", "attention_mask", "labels")[: 2 + with_labels]
-    arrays = dict(zip(keys, np.empty((len(keys), *real.shape), np.int64), strict=True))
-    ids = arrays["input_ids"]
-    ids.fill(rows.store.pad_id)
-    ids[real] = rows.join(starts, lengths)
-    arrays["attention_mask"][:] = real
-    if with_labels:
-        labels = arrays["labels"]
-        labels.fill(IGNORE)
-        np.copyto(labels, ids, where=real ^ _before(rows.lengths[0], width))
+    block = np.empty((len(keys), sides, len(rows), width), np.int64)
+    block[0].fill(rows.store.pad_id)
+    block[1] = _before(rows.lengths[0] + rows.lengths[1 : 1 + sides], width)
+    block[2:].fill(IGNORE)
+
+    # Copying runs between memoryviews beats assigning through a mask, which visits every slot of padding too.
+    tokens = rows.join(rows.starts[0], rows.lengths.sum(axis=0)).astype(np.int64).data
+    ids, labels = block[0].reshape(-1).data, block[-1].reshape(-1).data
+    start, place, to_rejected = 0, 0, len(rows) * width
+    for prompt, first, second in zip(*rows.lengths.tolist(), strict=True):
+        split, middle, response = start + prompt, start + prompt + first, place + prompt
+        ids[place : response + first] = tokens[start:middle]
+        if with_labels:
+            labels[response : response + first] = tokens[split:middle]
+        if sides == 2:
+            response += to_rejected
+            ids[response - prompt : response] = tokens[start:split]
+            ids[response : response + second] = rejected = tokens[middle : middle + second]
+            if with_labels:
+                labels[response : response + second] = rejected
+        start, place = middle + second, place + width
+    if with_labels and rows.has_gaps:
         responses = np.arange(sides * len(rows)).reshape(sides, len(rows)) * width + rows.lengths[0]
-        rows.clear_gaps(labels.reshape(-1), responses, IGNORE)
-    return arrays
+        rows.clear_gaps(block[2].reshape(-1), responses, IGNORE)
+    return dict(zip(keys, block, strict=True))
