@@ -98,8 +98,11 @@ def _write_parquet(store: Store, whole: bool, path: Path) -> None:
     if store.has_margin:
         use = "RewardTrainer subtracts in its loss" if whole else "DPOTrainer makes no use of"
         warnings.warn(f"The pairs are scored, so the file has a margin column, which TRL's {use}.", stacklevel=2)
-    schema = batches.schema.empty_table().select(names).schema
-    with pq.ParquetWriter(path, schema, compression="zstd") as writer, progress("Writing", len(store), " rows") as bar:
+    try:
+        writer = pq.ParquetWriter(path, batches.schema.empty_table().select(names).schema, compression="zstd")
+    except NotImplementedError as error:
+        raise SettingsError(f"Parquet cannot hold a kept column ({error}). Prepare without that --keep.") from None
+    with writer, progress("Writing", len(store), " rows") as bar:
         for batch in batches:
             writer.write_batch(batch.select(names))
             store.release()
@@ -126,9 +129,10 @@ def _text_rows(store: Store) -> Iterator[dict[str, Any]]:
     for example in examples(store):
         row = {"prompt": example.prompt, **dict(zip(_RESPONSES[store.kind], example.responses, strict=False))}
         row |= _extras(example)
-        if taken := sorted(row.keys() & (example.columns or {})):
+        columns = example.columns or {}
+        if taken := [name for name, value in columns.items() if row.get(name, value) != value]:
             raise SettingsError(f"The kept column {taken[0]!r} has the name of an exported one. Rename it with a hook.")
-        yield row | (example.columns or {})
+        yield row | columns
 
 
 def _extras(example: Example) -> dict[str, Any]:

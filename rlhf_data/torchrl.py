@@ -99,12 +99,6 @@ class PairwiseDataset:
         source = _COMPARISONS if dataset_name is None else dataset_name
         options = {"kind": "comparison", "pre_tokenization_hook": _join_as_torchrl, "hook_version": "torchrl-1"}
         data = _prepare(source, split, max_length, root_dir, from_disk, num_workers, tokenizer=tokenizer, **options)
-        if short := data.report.source_rows - data.report.rows_read:
-            warnings.warn(
-                f"{short:,} pairs have a response of under {_FEWEST_WORDS} words, and are left out as in TorchRL. "
-                "TokenizedDatasetLoader keeps them.",
-                stacklevel=2,
-            )
         dense = load_dense(data, multiple=max_length)
         sides = {f"{side}_data": _make(RewardData, [len(data)], **_sequences(dense[side])) for side in SIDES}
         return _make(cls, [len(data)], **sides)
@@ -196,8 +190,14 @@ def _join_as_torchrl(dataset: Any) -> Any:
     def is_long_enough(*responses: str | None) -> bool:
         return all(text is None or len(text.split()) >= _FEWEST_WORDS for text in responses)
 
-    dataset = dataset.filter(is_long_enough, input_columns=names[1:], keep_in_memory=True)
-    return dataset.map(lambda prompt: {"prompt": prompt and prompt + "\n"}, input_columns="prompt", keep_in_memory=True)
+    kept = dataset.filter(is_long_enough, input_columns=names[1:], keep_in_memory=True)
+    if short := len(dataset) - len(kept):
+        warnings.warn(
+            f"As in TorchRL, pairs with a response of under {_FEWEST_WORDS} words are left out: {short:,} of "
+            f"{len(dataset):,}. TokenizedDatasetLoader keeps them.",
+            stacklevel=2,
+        )
+    return kept.map(lambda prompt: {"prompt": prompt and prompt + "\n"}, input_columns="prompt", keep_in_memory=True)
 
 
 def _sequences(dense: TensorDict) -> dict[str, torch.Tensor]:

@@ -116,7 +116,8 @@ def _ring(rows: list[int], tails: list[int], heads: list[int]) -> list[int]:
                     came_from[target] = node
                     queue.append(target)
         if tail in came_from:
-            ring, node = [], tail
+            ring: list[int] = []
+            node = tail
             while not ring or node != tail:
                 ring.append(beats[came_from[node]][node])
                 node = came_from[node]

@@ -71,12 +71,12 @@ def _shared_runs(
     table, index = np.unique(grams, return_inverse=True)
     if not len(table):
         return partner, position, owners
-    in_theirs = _prompts_per_gram(owners, index, len(table))
+    in_theirs = np.bincount(_once_per_prompt(owners, index, len(table)), minlength=len(table))
     stock = in_theirs > _STOCK_IN_EVALUATION
 
     in_ours, suspects = np.zeros(len(table), np.int64), np.zeros(len(ours), bool)
     for rows, _, found in _hits(ours, our_rows, table, ~stock, n):
-        np.add.at(in_ours, np.unique(rows * len(table) + found) % len(table), 1)
+        np.add.at(in_ours, _once_per_prompt(rows, found, len(table)), 1)
         suspects[rows] = True
     in_most = in_ours + in_theirs > max(3, (len(our_rows) + len(their_rows)) // 2)  # what tells in small sets
     stock |= (in_ours > _STOCK_IN_ENTRY) | in_most
@@ -95,8 +95,10 @@ def _shared_runs(
     return partner, position, owners[clear & met[index]]
 
 
-def _prompts_per_gram(owners: np.ndarray, index: np.ndarray, size: int) -> np.ndarray:
-    return np.bincount(np.unique(owners * size + index) % size, minlength=size)
+def _once_per_prompt(owners: np.ndarray, index: np.ndarray, size: int) -> np.ndarray:
+    """`index` without the n-grams that a prompt repeats. Sorting is several times faster than `np.unique` here."""
+    ordered = np.sort(owners * size + index)
+    return ordered[np.diff(ordered, prepend=-1) != 0] % size
 
 
 def _evaluation_grams(ours: Rows, theirs: Rows, ids: np.ndarray, n: int) -> tuple[np.ndarray, ...]:
@@ -141,15 +143,20 @@ def _hits(
     rows: Rows, ids: np.ndarray, table: np.ndarray, wanted: np.ndarray, n: int
 ) -> Iterator[tuple[np.ndarray, ...]]:
     """Block by block, each wanted n-gram in these rows' prompts: its row, its place there, and its index in `table`."""
-    maybe = np.zeros(1 << _FILTER_BITS, bool)  # spares nearly every n-gram the binary search
-    maybe[table[wanted] >> (64 - _FILTER_BITS)] = True
+    # A digest's top bits tell whether it can be in the table and, unless two share them, where.
+    maybe, guess = np.zeros(1 << _FILTER_BITS, bool), np.zeros(1 << _FILTER_BITS, np.int32)
+    slots = table[wanted] >> (64 - _FILTER_BITS)
+    maybe[slots], guess[slots] = True, np.flatnonzero(wanted)
     for block in blocks(rows.prompt[ids]):
         own = ids[block]
         digests = _rolling_digests(rows.gather(rows.start[own], rows.prompt[own]), n)
-        places = np.flatnonzero(maybe.take((digests >> (64 - _FILTER_BITS)).view(np.int64)))
-        found = table.searchsorted(digests[places]) % len(table)
+        slots = (digests >> (64 - _FILTER_BITS)).view(np.int64)
+        places = np.flatnonzero(maybe.take(slots))
+        digests, found = digests[places], guess.take(slots[places])
+        wrong = table[found] != digests
+        found[wrong] = table.searchsorted(digests[wrong]) % len(table)
         runs, starts, whole = _locate(places, rows.prompt[own], n)
-        hit = whole & wanted[found] & (table[found] == digests[places])
+        hit = whole & wanted[found] & (table[found] == digests)
         yield own[runs[hit]], starts[hit], found[hit]
 
 

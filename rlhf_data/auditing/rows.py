@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from rlhf_data.cache.text import examples
 from rlhf_data.core.example import Flag, Text
+from rlhf_data.host.console import progress
 from rlhf_data.inspection import Viewer
 
 ODD = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads a number over all 64 bits
@@ -80,8 +81,12 @@ class Rows:
 
     def text_keys(self, ids: np.ndarray) -> np.ndarray:
         """Digests of these rows' prompts as text. A plain prompt equals one user turn that says the same."""
-        turns = (json.dumps(turns_of(example.prompt)).encode() for example in examples(self.store, ids))
-        return np.fromiter(map(xxh3_64_intdigest, turns), np.uint64, len(ids))
+        keys = np.empty(len(ids), np.uint64)
+        with progress("Comparing prompts as text", len(ids), " rows") as bar:
+            for place, example in enumerate(examples(self.store, ids)):
+                keys[place] = xxh3_64_intdigest(json.dumps(turns_of(example.prompt)).encode())
+                bar.update()
+        return keys
 
 
 def turns_of(prompt: Text) -> list[tuple[str, str]]:
@@ -121,5 +126,7 @@ def prompt_identities(sets: Sequence[Rows]) -> list[np.ndarray]:
             doubtful += [shorter[known], rows.prompt_keys[ids[known]]]
     for rows, own in zip(sets, keys, strict=True):
         ids = np.flatnonzero(np.isin(own, np.concatenate(doubtful)))
-        own[ids] = rows.text_keys(ids)
+        samples = ids[firsts(own[ids])]  # one row of each key is enough
+        order = np.argsort(own[samples])
+        own[ids] = rows.text_keys(samples)[order[own[samples].searchsorted(own[ids], sorter=order)]]
     return keys

@@ -10,7 +10,8 @@ def prepare(tmp_path, tiny_tokenizer):
 
     def make(rows, name="pairs.jsonl", **options):
         source = write_jsonl(tmp_path / name, rows)
-        options = {"tokenizer": tiny_tokenizer, "cache_dir": tmp_path / "cache", **options}
+        if "tokenizer" not in options:  # a larger one is slow to meet anew, so it uses the session's cache
+            options |= {"tokenizer": tiny_tokenizer, "cache_dir": tmp_path / "cache"}
         return TokenizedDatasetLoader(source, **options).entry()[0].path
 
     return make

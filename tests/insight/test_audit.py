@@ -86,7 +86,8 @@ def test_a_long_cycle_needs_no_recursion(tmp_path):
 
 def test_one_prompt_is_one_however_its_end_merges(prepare):
     rows = [pair("Answer: ", "Yes", "No"), pair("Answer: ", "\nYes", "\nNo"), pair("Answer:", " A", " B")]
-    assert audit(prepare(rows, tokenizer="gpt2"))["distinct_prompts"] == 2
+    rows += [row | {"prompt": "Other " + row["prompt"]} for row in rows]
+    assert audit(prepare(rows * 2, tokenizer="gpt2"))["distinct_prompts"] == 4
 
 
 def test_the_interval_is_wilsons(tmp_path):

@@ -56,9 +56,9 @@ def test_what_trl_cannot_express_is_said_and_kept(prepare, tmp_path):
         ("prompt", [{"prompt": "1+1= ", "answer": "2", "id": 1}]),
     ],
 )
-@pytest.mark.parametrize("tokenizer", ["gpt2", "bert-base-uncased"])
-def test_text_comes_back_as_it_went_in(prepare, tmp_path, kind, rows, tokenizer):
-    assert export(prepare(rows, kind=kind, keep=["id"], tokenizer=tokenizer), "text", tmp_path / "o.jsonl").code == 0
+@pytest.mark.parametrize("options", [{}, {"tokenizer": "bert-base-uncased"}], ids=["lossless", "lossy"])
+def test_text_comes_back_as_it_went_in(prepare, tmp_path, kind, rows, options):
+    assert export(prepare(rows, kind=kind, keep=["id"], **options), "text", tmp_path / "o.jsonl").code == 0
     assert lines(tmp_path / "o.jsonl") == rows
 
 
@@ -127,5 +127,6 @@ def test_a_format_that_does_not_fit_is_refused_with_the_reason(prepare, tmp_path
     assert "trl-dpo, trl-reward, text, tensordict" in export(pairs, "csv", out).err
     assert "End --out in .parquet" in export(pairs, "trl-dpo", tmp_path / "out.jsonl").err
     assert "--kind" in export(pairs, "text", out, "--kind", "comparison").err
+    assert "kept column" in export(prepare([ROWS[0] | {"meta": {}}], keep=["meta"]), "trl-dpo", out).err
     assert not list(tmp_path.glob("out*"))
     assert export(bare, "trl-dpo", out).code == 0

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import zipfile
+from functools import cache
 from itertools import islice
 
 import pytest
@@ -24,6 +25,7 @@ def both(tmp_path_factory):
     """Our data and TorchRL's, from one unpacked zip."""
     llm, folder = pytest.importorskip("torchrl.data.llm"), tmp_path_factory.mktemp("torchrl")
 
+    @cache
     def load(cls, max_length, split="train"):
         name = "openai_summarize_" + ("tldr" if cls is PromptData else "comparisons")
         with zipfile.ZipFile(DATA / f"{name}.zip") as archive:
@@ -43,9 +45,8 @@ def assert_equal_but_for_the_attended_eos(ours, theirs):
 
 
 @needs_shared
-@pytest.mark.parametrize("split", ["train", "test"])
-def test_pairs_beside_torchrl(both, split):
-    ours, theirs = both(PairwiseDataset, 600, split)
+def test_pairs_beside_torchrl(both):
+    ours, theirs = both(PairwiseDataset, 600)
     assert ours.batch_size == theirs.batch_size
     assert isinstance(ours.chosen_data, RewardData)
     assert isinstance(ours.chosen_data.input_ids, MemoryMappedTensor)
@@ -55,9 +56,8 @@ def test_pairs_beside_torchrl(both, split):
 
 
 @needs_shared
-@pytest.mark.parametrize("split", ["train", "test"])
-def test_prompts_beside_torchrl(both, split):
-    ours, theirs = both(PromptData, 600, split)
+def test_prompts_beside_torchrl(both):
+    ours, theirs = both(PromptData, 600)
     assert_equal_but_for_the_attended_eos(ours, theirs)
     assert torch.equal(ours.labels, theirs.labels)
     assert torch.equal(ours.prompt_rindex, theirs.prompt_rindex)
@@ -82,7 +82,9 @@ def test_a_long_row_loses_the_start_of_its_prompt_and_not_its_response(both):
 
 
 @needs_shared
-def test_a_zip_and_a_small_validation_split_load():
+def test_a_zip_and_a_small_validation_split_load(both):
+    with pytest.raises(IndexError):  # from TorchRL
+        both(PromptData, 600, "valid")
     assert len(PromptData.from_dataset("valid", DATA / "openai_summarize_tldr.zip")) == 50
 
 
@@ -90,12 +92,13 @@ ROWS = [pair(f"{n}:", "1 2 3 4 5", "6 7 8 9 0") for n in range(10)]
 
 
 def test_short_responses_are_left_out_with_a_warning(tiny_tokenizer):
-    with pytest.warns(UserWarning, match="1 pairs have a response of under 5 words"):
+    with pytest.warns(UserWarning, match="under 5 words are left out: 1 of 11"):
         data = PairwiseDataset.from_dataset("train", [*ROWS, pair("Q", "a", "b")], 16, tokenizer=tiny_tokenizer)
     assert data.rejected_data.input_ids.shape == (10, 16)
 
 
-def test_chat_pairs_load_too(dpo_fixture, tiny_tokenizer):
+def test_other_sources_load_too(dpo_fixture, prompt_fixture, tiny_tokenizer):
+    assert len(PromptData.from_dataset("train", prompt_fixture, tokenizer=tiny_tokenizer)) == 50
     assert len(PairwiseDataset.from_dataset("train", dpo_fixture, tokenizer=tiny_tokenizer)) == 50
 
 

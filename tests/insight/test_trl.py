@@ -1,6 +1,7 @@
 """Real steps of TRL's trainers, on tiny random models."""
 
 import pickle
+import shutil
 
 import datasets
 import pytest
@@ -112,6 +113,17 @@ def test_what_trl_does_otherwise_is_said(trainer, prepare, name, extra, config, 
     data = TokenizedDataset.open(prepare(rows, keep=list(extra.keys() & {"weight"})))
     with pytest.warns(UserWarning, match=message):
         trainer(ours, name, data, config)
+
+
+def test_a_model_is_saved_with_the_template_that_made_the_ids(prepare, tiny_tokenizer, tmp_path):
+    data, folder = TokenizedDataset.open(prepare([MULTI_TURN])), str(tmp_path / "model")
+    shutil.copytree(tiny_tokenizer, folder)  # it has no template
+    model_of(transformers.LlamaForCausalLM, 0).save_pretrained(folder)
+    args = ours.DPOConfig(str(tmp_path / "out"), use_cpu=True, bf16=False)
+    ours.DPOTrainer(folder, None, args, None, data).save_model()
+    assert "Human" in transformers.AutoTokenizer.from_pretrained(tmp_path / "out").chat_template
+    with pytest.warns(UserWarning, match="another chat template"):
+        ours.DPOTrainer(folder, None, args, None, data, None, transformers.AutoTokenizer.from_pretrained(folder))
 
 
 def test_the_wrong_data_is_refused(trainer, prepare, plain_rows):
