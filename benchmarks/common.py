@@ -59,3 +59,8 @@ def table(header: list[str], rows: list[list[object]]) -> None:
     """Print Markdown, ready for the docs."""
     for row in [header, ["---"] * len(header), *rows]:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
+
+
+def prepare_command(source: object, tokenizer: str, cache: object) -> list[object]:
+    flags = ["--tokenizer", tokenizer, "--max-length", NO_LIMIT, "--cache-dir", cache, "--json"]
+    return [sys.executable, "-m", "rlhf_data", "prepare", source, *flags]

@@ -117,6 +117,12 @@ def test_text_that_spells_the_engines_separator(name):
     assert named(name)(text, kind="prompt").prompt == named(name).reference(text).input_ids
 
 
+def test_a_unigram_models_ties_survive_being_copied():
+    tokenizer, text = named("t5-small").reference, "a -------"
+    assert copy.deepcopy(tokenizer).tokenize(text) != tokenizer.tokenize(text)
+    assert Tokenizing(tokenizer)(text, kind="prompt").prompt == tokenizer(text).input_ids[:-1]
+
+
 def test_an_added_token_that_spans_words_turns_off_cutting():
     tokenizer = copy.deepcopy(named(PYTHIA).reference)
     tokenizer.add_tokens(["New York"])
