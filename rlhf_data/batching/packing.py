@@ -45,7 +45,7 @@ def fill(sizes: Sequence[int], capacity: int) -> Groups:
 
 
 def fill_window(sizes: Sequence[int], width: int) -> Groups:
-    """Rows for thousands of items, none wider than `width`, in the order of their earliest items.
+    """Rows for many items, none wider than `width`, in the order of their earliest items.
 
     Items that take over half a row have few partners, so they choose first, before `fill` uses up the small ones.
     """
@@ -72,13 +72,16 @@ def arrange(sizes: Sequence[int], pack_width: int | None, multiple: int = 1) -> 
         return rows + [[item] for item, size in enumerate(sizes) if size > pack_width], width
     if not total:
         return [], 0
-    longest_first = sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True)
     tried: list[tuple[Groups, int]] = []
+    width = 0
     for count in range(-(-total // widest), 0, -1):
-        width = round_up(max(widest, -(-total * 101 // (count * 100))), multiple)  # 1% of play lets the last row fit
-        if width > _WIDEST_BY_CHOICE and tried:
+        needed = round_up(max(widest, -(-total * 101 // (count * 100))), multiple)  # 1% of play lets the last row fit
+        if needed > _WIDEST_BY_CHOICE and tried:
             break
-        rows = _fill(sizes, longest_first, width)
+        if needed < 1.02 * width:
+            continue  # in a large batch, one row fewer hardly changes the width
+        width = needed
+        rows = _search(sizes, list(range(len(sizes))), width)
         tried.append((rows, round_up(max(sum(sizes[item] for item in row) for row in rows), multiple)))
         if total >= (1 - _GOOD_ENOUGH) * len(rows) * tried[-1][1]:
             break
@@ -97,7 +100,14 @@ def _fewest_rows(sizes: Sequence[int], items: list[int], width: int) -> Groups:
         room -= sizes[item]
     if (len(rows) - 1) * width < sum(sizes[item] for item in items):
         return rows
-    return min(rows, _fill(sizes, sorted(items, key=sizes.__getitem__, reverse=True), width), key=len)
+    return min(rows, _search(sizes, items, width), key=len)
+
+
+def _search(sizes: Sequence[int], items: list[int], width: int) -> Groups:
+    """Longest first packs best, but only while `fill` has all the items in view."""
+    if len(items) <= _CANDIDATES:
+        return _fill(sizes, sorted(items, key=sizes.__getitem__, reverse=True), width)
+    return [[items[place] for place in row] for row in fill_window([sizes[item] for item in items], width)]
 
 
 def _fill(sizes: Sequence[int], items: list[int], width: int) -> Groups:
