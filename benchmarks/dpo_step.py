@@ -1,4 +1,4 @@
-"""One DPO step on TL;DR pairs, which have long prompts and short responses, in each layout."""
+"""One DPO step on TL;DR pairs, which have long prompts and short responses, padded and packed."""
 
 import argparse
 import time
@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 from benchmarks.common import DATA, WORK, table
 from rlhf_data import TokenizedDatasetLoader, response_logprobs
 
-LAYOUTS = ("padded", "flat", "packed")
+LAYOUTS = ("padded", "packed")
 
 
 def step(model, optimizer, batch):
@@ -26,7 +26,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="distilgpt2")
     parser.add_argument("--batch-size", type=int, default=8)
-    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--steps", type=int, default=3)
     args = parser.parse_args()
     source = DATA / "openai_summarize_comparisons.zip"
     data = TokenizedDatasetLoader(
