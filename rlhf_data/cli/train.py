@@ -20,8 +20,10 @@ from rlhf_data.training.settings import DPOSettings, PPOSettings, RewardSettings
 app = typer.Typer(help="Train a model on the batches: DPO, a reward model or PPO.", no_args_is_help=True)
 
 # These keep a run of the tiny model under a minute on any source.
-_TINY_STEPS, _TINY_MAX_LENGTH, _TINY_EVAL_ROWS = 60, 256, 128
+_TINY_STEPS, _TINY_EVAL_ROWS, _TINY_NEW_TOKENS = 60, 128, 16
+_TINY_MAX_LENGTH = {"dpo": 256, "reward": 256, "ppo": 96}
 _SYNTHETIC_ROWS = 2000
+_SETTINGS: dict[str, type[RunSettings]] = {"dpo": DPOSettings, "reward": RewardSettings, "ppo": PPOSettings}
 
 
 def _run(
@@ -61,12 +63,15 @@ def _run(
     """Prepare the data, run one loop with its `own` arguments, and print the result."""
     if validation is not None and eval_split is not None:
         raise SettingsError("--validation and --eval-split both choose the held-out rows. Give one of them.")
+    own = {name: value for name, value in own.items() if value is not None}
     if model is None:
+        if loop == "ppo":
+            own.setdefault("max_new_tokens", _TINY_NEW_TOKENS)
         steps = _TINY_STEPS if steps is None else steps
         eval_rows = min(_TINY_EVAL_ROWS, _SETTINGS[loop].eval_rows) if eval_rows is None else eval_rows
         if max_length is None:
-            max_length, overflow = _TINY_MAX_LENGTH, overflow or "truncate"
-    settings = {
+            max_length, overflow = _TINY_MAX_LENGTH[loop], overflow or "truncate"
+    settings: dict[str, Any] = {
         "out": out or next(path for number in count(1) if not (path := Path(f"runs/{loop}-{number}")).exists()),
         "overwrite": overwrite,
         "steps": steps,
@@ -147,9 +152,6 @@ def _prepare(
         return whole, None
 
 
-_SETTINGS: dict[str, type[RunSettings]] = {"dpo": DPOSettings, "reward": RewardSettings, "ppo": PPOSettings}
-
-
 def _command(own: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
     """Make a command of `_run`'s options and those of `own`, which turns its own into the loop's arguments."""
     shared, extra = [*inspect.signature(_run).parameters.values()][2:], inspect.signature(own).parameters
@@ -183,7 +185,9 @@ def reward(
 def ppo(
     reward_model: Annotated[str | None, Option(help="The folder that `train reward` wrote.")] = None,
     reward_fn: Annotated[str | None, Option(help="Or module:function, or file.py:function.")] = None,
-    max_new_tokens: Annotated[int, Option(help="The longest response.")] = PPOSettings.max_new_tokens,
+    max_new_tokens: Annotated[
+        int | None, Option(help=f"Default: {PPOSettings.max_new_tokens}, or {_TINY_NEW_TOKENS} for the tiny model.")
+    ] = None,
     temperature: Annotated[float, Option(help="For sampling, and for every loss.")] = PPOSettings.temperature,
     kl_coefficient: Annotated[float, Option(help="The price of leaving the reference.")] = PPOSettings.kl_coefficient,
     epochs: Annotated[int, Option(help="Updates on each step's rollouts.")] = PPOSettings.epochs,

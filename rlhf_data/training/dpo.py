@@ -25,7 +25,7 @@ def train_dpo(
     run = Run(settings, data)
     policy = run.place(causal_model(model, data))
     check_fit(policy, data, held_out)
-    run.optimize(policy, rate=2e-5)
+    run.optimize(policy, rate=5e-5, decay=0.2)
     layout = settings.layout or _best_layout(policy, data)
 
     def batches_with_reference(rows: TokenizedDataset, count: int) -> Any:

@@ -60,7 +60,8 @@ def train_ppo(
         judge, critic = model_judge(reward_model, data, endings), copy.deepcopy(reward_model)
     else:
         judge, critic = function_judge(reward_fn, data), run.place(trainable_scorer(copy.deepcopy(policy)))
-    run.optimize(policy, critic.requires_grad_(), rate=1e-5)
+    # Random weights have no skill to lose, so they can move faster.
+    run.optimize(policy, critic.requires_grad_(), rate=4e-5 if model is None else 5e-6)
 
     @torch.no_grad()
     def roll_out(rows: TokenizedDataset, batch: TensorDict) -> TensorDict:

@@ -30,7 +30,7 @@ def train_reward(
     run.optimize(scorer, rate=1e-4)
 
     def forward(batch: Any) -> tuple[Tensor, Tensor, Tensor]:
-        sides = torch.cat([batch["chosen"], batch["rejected"]])
+        sides: Any = torch.cat([batch["chosen"], batch["rejected"]])
         with run.autocast():
             chosen, rejected = sequence_scores(scorer, sides["input_ids"], sides["attention_mask"]).chunk(2)
         return reward_loss(chosen, rejected, batch.get("margin") if settings.margin else None), chosen, rejected

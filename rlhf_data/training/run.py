@@ -61,8 +61,13 @@ class Run:
     def autocast(self) -> Any:
         return autocast(self.device, self.settings.bf16)
 
-    def optimize(self, *models: Any, rate: float) -> None:
-        """Set up AdamW. `rate` suits a model as wide as GPT-2; a narrower one needs more and a wider one less."""
+    def optimize(self, *models: Any, rate: float, decay: float = 1.0) -> None:
+        """Set up AdamW. `rate` suits a model as wide as GPT-2; a narrower one needs more and a wider one less.
+
+        The rate rises over a tenth of the run, and falls in a straight line over the last `decay` of the rest.
+        """
+        self.warm_up = self.steps // 10 + 1
+        self.cool_down = max(1, decay * (self.steps - self.warm_up + 1))
         width = models[0].get_input_embeddings().embedding_dim
         self.learning_rate = self.settings.learning_rate or float(f"{rate * (768 / width) ** 1.5:.1e}")
         groups = [{"params": [weights for weights in model.parameters() if weights.requires_grad]} for model in models]
@@ -73,11 +78,10 @@ class Run:
     def each_step(self, loader: Iterable[Any], batches: int) -> Iterator[list[Any]]:
         """Yield `batches` batches for each step, through as many passes as it takes."""
         stream = chain.from_iterable(repeat(loader))
-        warm_up = self.steps // 10 + 1
         with progress("Training", self.steps, " steps") as bar:
+            bar.unit_scale = False
             for step in range(self.steps):
-                # Up over the first tenth of the run, then down in a straight line.
-                share = min((step + 1) / warm_up, (self.steps - step) / (self.steps - warm_up + 1))
+                share = min((step + 1) / self.warm_up, 1, (self.steps - step) / self.cool_down)
                 for group in self.optimizer.param_groups:
                     group["lr"] = self.learning_rate * share
                 self.step = step + 1

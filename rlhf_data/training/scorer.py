@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-from functools import cache
 from typing import Any
 
 import torch
@@ -68,7 +67,6 @@ def _as_scorer(model: Model) -> tuple[Any, bool]:
     return scorer, bool(head)
 
 
-@cache
 def _classifier(config_class: type) -> Any:
     if config_class in MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING:
         return MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING[config_class]
