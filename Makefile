@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 
 demo: $(VENV)/installed
 	$(BIN)/rlhf-data prepare --tokenizer gpt2
-	$(BIN)/rlhf-data train dpo
+	$(BIN)/rlhf-data train dpo --out runs/demo --overwrite
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile

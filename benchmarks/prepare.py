@@ -53,7 +53,7 @@ def chinese_corpus(rows):
 
 
 def check_with_tokenizer(entry, path, name):
-    """The peers are no reference for t5: TRL doubles its EOS, and a pickled Unigram model breaks some ties otherwise."""
+    """No peer is a reference for t5: TRL doubles its EOS, and a pickled Unigram model breaks ties otherwise."""
     from transformers import AutoTokenizer
 
     store, tokenizer, lines = Store.open(entry), AutoTokenizer.from_pretrained(name), path.read_bytes().splitlines()

@@ -143,7 +143,7 @@ class TokenizedDatasetLoader:
         elif found := self._cache.find(request.key):
             entry, hit = found, True
         else:
-            why = request.why_missed(self._cache.described())
+            why = request.why_missed(self._cache.described()) or "no entry has this source"
             raise CacheError(f"The entry is not in {self._cache.root}: {why}. Prepare it once without --cached-only.")
         check_entry(entry, self._max_dropped)
         return entry, hit
@@ -165,11 +165,9 @@ class TokenizedDatasetLoader:
         def build(draft: Path) -> dict[str, Any]:
             from rlhf_data.building.build import Build
 
-            others = [entry for entry in cache.described() if entry.key != request.key]
-            if not (cache.entries / request.key).exists():
-                say(f"Not in the cache: {request.why_missed(others)}.")
-            elif not afresh:
-                others += [entry for entry in cache.described() if entry.key == request.key]  # damaged, but in part
+            others = list(cache.described())  # with this one, if it is damaged: most of its shards may be whole
+            if not (cache.entries / request.key).exists() and (why := request.why_missed(others)):
+                say(f"Not in the cache: {why}.")
             how = Build(
                 request, cache, self._fast_path, not afresh, self._max_dropped, self._num_proc, self._ray_address
             )

@@ -26,10 +26,10 @@ class Request:
         return {"rules_version": RULES_VERSION, "source_digests": [source.digest for source in self.sources]}
 
     def why_missed(self, entries: Iterable[Entry]) -> str:
-        """Compare with the nearest entry of the same content or, failing that, of the same names."""
+        """Compare with the nearest entry of the same content or, failing that, of the same names, if there is one."""
         compared = [self._differences(entry.description) for entry in entries if "source_digests" in entry.description]
         nearest = min(filter(None, compared), key=lambda found: (found[0] != "same source", len(found)), default=None)
-        return ", ".join(nearest) if nearest else "a new source"
+        return ", ".join(nearest) if nearest else ""
 
     def _differences(self, old: dict[str, Any]) -> list[str]:
         if old["source_digests"] == self.describe()["source_digests"]:

@@ -19,7 +19,7 @@ from rlhf_data.core.settings import RULES_VERSION, Settings
 from rlhf_data.host.console import say
 from rlhf_data.sources.model import Chunk
 from rlhf_data.sources.reading import read_examples
-from rlhf_data.tokenization.engine import Mode
+from rlhf_data.tokenization.engine import LONG_TEXT, Mode
 from rlhf_data.tokenization.rows import Encoding, RowEncoder
 from rlhf_data.tokenization.spec import TokenizerSpec
 from rlhf_data.tokenization.survey import Survey
@@ -97,7 +97,8 @@ class Worker:
         encoding = self._encoder.encode(examples)
         if self.mode != "fast":
             return encoding
-        sample = examples[:: -(-len(examples) // self._rechecked)]
+        spread = examples[:: -(-len(examples) // self._rechecked)]
+        sample = [example for example in spread if len(orjson.dumps([example.prompt, example.responses])) < LONG_TEXT]
         self._rechecked = _RECHECKED_LATER
         checked, lines = self._checker.encode(sample), {example.line for example in sample}
         made = [row.tokens() for row in encoding.rows if row.line in lines]

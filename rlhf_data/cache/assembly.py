@@ -90,7 +90,7 @@ class Assembly:
         for tally, count in zip(tallies, source_rows, strict=False):
             tally.source_rows = tally.source_rows if count is None else count
         if any(fate.any() for fate in fates):
-            np.flatnonzero(~np.concatenate(fates)).astype("<i8").tofile(self.folder / SELECTION)
+            (self.folder / SELECTION).write_bytes(np.flatnonzero(~np.concatenate(fates)).astype("<i8").data)
         files = {f"{SHARDS}/{name}": file for placed in self._placed for name, file in placed.files.items()}
         for path in (self.folder / SHARDS).iterdir():
             if f"{SHARDS}/{path.name}" not in files:

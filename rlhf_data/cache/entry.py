@@ -31,6 +31,8 @@ class Entry:
         entry = cls.describe(path)
         if faults := entry.faults(read=False):
             raise DamagedEntry(entry.path, faults[0])
+        if damage_mark(entry.path).exists():
+            raise DamagedEntry(entry.path, "it failed `cache verify`")
         return entry
 
     @classmethod
@@ -76,6 +78,11 @@ class Entry:
             elif read and digest_file(self.path / name) != expected["checksum"]:
                 faults.append(f"{name} does not match its checksum")
         return faults
+
+
+def damage_mark(path: Path) -> Path:
+    """Left beside an entry by `cache verify`, since opening one does not read enough to see a flipped bit."""
+    return path.parent / f".{path.name}.damaged"
 
 
 def parse_description(data: bytes, path: object) -> dict[str, Any]:

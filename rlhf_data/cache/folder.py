@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from rlhf_data.cache.entry import FORMAT_VERSION, Entry, seal
+from rlhf_data.cache.entry import FORMAT_VERSION, Entry, damage_mark, seal
 from rlhf_data.core.errors import CacheError, DamagedEntry
 from rlhf_data.host import locks
 from rlhf_data.host.console import say
@@ -47,10 +47,6 @@ class Cache:
     def lock_path(self, key: str) -> Path:
         return self.root / "locks" / key
 
-    def damage_mark(self, key: str) -> Path:
-        """Left by `cache verify`, since opening an entry does not read enough to see a flipped bit."""
-        return self.root / "locks" / f"{key}.damaged"
-
     def paths(self) -> list[Path]:
         return sorted(path for path in self.entries.glob("*") if KEY.fullmatch(path.name) and path.is_dir())
 
@@ -76,8 +72,6 @@ class Cache:
         path = self.entries / key
         if not path.is_dir():
             return None
-        if self.damage_mark(key).exists():
-            raise DamagedEntry(path, "it failed `cache verify`")
         entry = Entry.open(path)
         if entry.key != key:
             raise DamagedEntry(path, f"it holds the entry {entry.key}")
@@ -152,4 +146,4 @@ class Cache:
             self.drafts.mkdir(exist_ok=True)
             os.rename(self.entries / key, old)
             remove(old)
-        self.damage_mark(key).unlink(missing_ok=True)
+        damage_mark(self.entries / key).unlink(missing_ok=True)

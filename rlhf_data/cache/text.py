@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from itertools import accumulate
+from functools import cache, partial
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from rlhf_data.cache.entry import TOKENIZER
 from rlhf_data.cache.store import Store
 from rlhf_data.core.errors import TokenizerError
 from rlhf_data.core.example import Example, Flag, Outline, Text
+from rlhf_data.tokenization.fast import byte_alphabet
 from rlhf_data.tokenization.spec import TokenizerSpec
 
 _BLOCK = 4096
@@ -21,7 +23,7 @@ def examples(store: Store, ids: np.ndarray | None = None) -> Iterator[Example]:
         raise TokenizerError("This entry was made from token ids, so it has no text.")
     spec = TokenizerSpec.open(store.entry.path / TOKENIZER)
     ids = np.arange(len(store)) if ids is None else ids
-    added = spec.special_ids | {*spec.facts.prefix, spec.facts.eos_id}
+    spellings = cache(partial(_spellings, spec))
     saved = store.saved_text(ids)
     for start in range(0, len(ids), _BLOCK):
         block = ids[start : start + _BLOCK]
@@ -31,11 +33,10 @@ def examples(store: Store, ids: np.ndarray | None = None) -> Iterator[Example]:
         for place, (at, (*lengths, margin, size, flags)) in enumerate(zip(starts.tolist(), fields, strict=True)):
             text = next(saved)
             if not isinstance(text, Example):
-                bounds = list(accumulate(lengths, initial=at))
-                parts = [store.tokens[a:b].tolist() for a, b in zip(bounds, bounds[1:], strict=False)]  # noqa: RUF007
-                if text is None:  # a plain row whose special tokens are all ours
-                    parts = [[token for token in part if token not in added] for part in parts]
-                text = Example(0, *_decode(spec, store.kind, parts, text, size))
+                spell = spellings(text is None).take  # a plain row's special tokens are all ours, or it would be saved
+                bounds = pairwise(accumulate(lengths, initial=at))
+                parts = [b"".join(spell(store.tokens[start:stop]).tolist()) for start, stop in bounds]
+                text = Example(0, *_unfold(store.kind, parts, text, size))
             yield text._replace(
                 line=int(block[place]),
                 margin=None if math.isnan(margin) else float(str(np.float32(margin))),  # 0.1, not 0.10000000149
@@ -45,13 +46,26 @@ def examples(store: Store, ids: np.ndarray | None = None) -> Iterator[Example]:
         store.release()
 
 
-def _decode(
-    spec: TokenizerSpec, kind: str, parts: list[list[int]], outline: Outline | None, prompt_size: int
-) -> tuple[Text, tuple[Text, ...]]:
+def _spellings(spec: TokenizerSpec, skip_special: bool) -> np.ndarray:
+    """Each id's bytes. Only rows of a byte-level tokenizer are left to be decoded, and this is ten times its speed."""
+    to_byte = {ord(character): byte for byte, character in enumerate(byte_alphabet())}
+    table = np.full(spec.facts.vocab_size, b"", object)
+    for token, number in spec.backend.get_vocab(with_added_tokens=False).items():
+        table[number] = token.translate(to_byte).encode("latin-1", "replace")
+    for number, added in spec.backend.get_added_tokens_decoder().items():
+        table[number] = added.content.encode()
+    if skip_special:
+        table[
+            [number for number in (*spec.special_ids, *spec.facts.prefix, spec.facts.eos_id) if number is not None]
+        ] = b""
+    return table
+
+
+def _unfold(kind: str, parts: list[bytes], outline: Outline | None, prompt_size: int) -> tuple[Text, tuple[Text, ...]]:
     prompt, *responses = parts[: 3 if kind == "pair" else 2]
     # A character's bytes can lie on both sides of the boundary, so each side is decoded with its prompt.
-    wholes = [spec.decode(prompt)] if kind == "prompt" else [spec.decode(prompt + side) for side in responses]
-    answers = tuple(spec.decode(answer) for answer in responses if answer) if kind == "prompt" else None
+    wholes = [prompt.decode()] if kind == "prompt" else [(prompt + side).decode() for side in responses]
+    answers = tuple(answer.decode() for answer in responses if answer) if kind == "prompt" else None
     if outline is None:
         if answers is not None:
             return wholes[0], answers

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from rlhf_data.cache.entry import DESCRIPTION, Entry
+from rlhf_data.cache.entry import DESCRIPTION, Entry, damage_mark
 from rlhf_data.cache.folder import KEY, Cache
 from rlhf_data.core.errors import CacheError, DamagedEntry
 from rlhf_data.host import locks
@@ -83,10 +83,9 @@ def verify(path: Path) -> list[str]:
     if path == cache.entries / entry.key:
         with suppress(OSError):  # the cache is read-only
             if faults:
-                cache.damage_mark(entry.key).parent.mkdir(exist_ok=True)
-                cache.damage_mark(entry.key).touch()
+                damage_mark(path).touch()
             else:
-                cache.damage_mark(entry.key).unlink(missing_ok=True)
+                damage_mark(path).unlink(missing_ok=True)
     return faults
 
 

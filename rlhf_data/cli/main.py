@@ -1,5 +1,6 @@
 """The `rlhf-data` command."""
 
+import io
 import sys
 import warnings
 from typing import Any
@@ -30,6 +31,8 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main() -> None:
     warnings.showwarning = _show_warning
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the data's characters
     try:
         app(prog_name="rlhf-data")
     except RLHFDataError as error:

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from rlhf_data.core.errors import SettingsError
-from rlhf_data.core.settings import assignments  # noqa: F401
 
 Sources = Annotated[
     list[str] | None,

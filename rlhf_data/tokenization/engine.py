@@ -21,6 +21,7 @@ Texts = tuple[str, Sequence[str], Sequence[str], Outline | None]
 # Their ids: a head, one tail to follow it for each ending, and the answers. Then whether all the text is ordinary.
 Pieces = tuple[list[bytes], bool]
 
+LONG_TEXT = 1 << 16  # characters; `tokenizers` takes hundreds of bytes of memory for each
 _LETTERS = frozenset(string.ascii_letters)
 # The engines' Unicode tables agree up to version 16. Python's oldest table stands in for any later one.
 _UNICODE = unicodedata if int(unicodedata.unidata_version.split(".")[0]) <= 16 else unicodedata.ucd_3_2_0
@@ -96,6 +97,19 @@ class Engine:
     def _exact(self, texts: Sequence[str]) -> list[bytes]:
         if not texts:
             return []
+        if self._cuts and max(map(len, texts)) > LONG_TEXT:
+            return [b"".join(self._whole([part])[0] for part in self._parts(text)) for text in texts]
+        return self._whole(texts)
+
+    def _parts(self, text: str) -> Iterator[str]:
+        start = 0
+        for stop in range(LONG_TEXT, len(text), LONG_TEXT):
+            if cut := self._last_cut(text, stop - LONG_TEXT, stop):
+                yield text[start:cut]
+                start = cut
+        yield text[start:]
+
+    def _whole(self, texts: Sequence[str]) -> list[bytes]:
         if self._by_backend:
             return [pack(*one.ids) for one in self._spec.backend.encode_batch_fast(texts, add_special_tokens=False)]
         return [pack(*ids) for ids in self._spec.reference(texts, add_special_tokens=False, verbose=False)["input_ids"]]

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import orjson
@@ -45,7 +46,7 @@ class Turns:
         begin = max((place for place in found if place < first), default=-1)
         edges = [begin, *(place for place in sorted(found) if place >= first), len(messages)]
         spans = []
-        for before, after in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+        for before, after in pairwise(edges):
             start, stop = found.get(before, (0, 0))[1], found.get(after, (len(text), 0))[0]
             if start > stop:
                 raise _unplaced("moves the turns around")

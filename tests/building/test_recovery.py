@@ -176,6 +176,8 @@ def test_a_flipped_bit_is_found_by_verify_and_costs_one_shard(build, written):
     expected = whole.files
     flip(shards_of(whole)[3])
     assert "checksum" in upkeep.verify(whole.entry.path)[0]
+    with pytest.raises(CacheError, match="damaged"):
+        TokenizedDataset.open(whole.entry.path)
     written.clear()
     assert build().files == expected and len(written) == 1
     assert build().hit

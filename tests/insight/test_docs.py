@@ -9,16 +9,10 @@ import torch
 import transformers
 
 from rlhf_data import TokenizedDatasetLoader
-from tests.helpers import ROOT, cli, write_jsonl
+from tests.helpers import blocks, cli, write_jsonl
 from tests.insight.rows import MULTI_TURN, pair
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-
-
-def blocks(page, language):
-    found = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text("utf-8"), re.M | re.S)
-    assert found
-    return found
 
 
 def run(code):

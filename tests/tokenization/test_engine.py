@@ -117,6 +117,14 @@ def test_text_that_spells_the_engines_separator(name):
     assert named(name)(text, kind="prompt").prompt == named(name).reference(text).input_ids
 
 
+@pytest.mark.parametrize("name", ["gpt2", "t5-small"])
+def test_a_long_text_that_tokenizers_gets_in_parts(name):
+    rules, rng = named(name), random.Random(0)
+    text = "".join(rng.choices(PIECES, k=40_000)) + "1" * 70_000
+    (ids,), _ = Engine(rules.spec, rules.survey, "fast").encode_texts([text])
+    assert listed(ids) == rules.reference(text, add_special_tokens=False, verbose=False).input_ids
+
+
 def test_a_unigram_models_ties_survive_being_copied():
     tokenizer, text = named("t5-small").reference, "a -------"
     assert copy.deepcopy(tokenizer).tokenize(text) != tokenizer.tokenize(text)

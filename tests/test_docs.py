@@ -1,0 +1,46 @@
+"""The README and the pages on preparing say what the product does."""
+
+import inspect
+import re
+import shlex
+
+import pytest
+
+from rlhf_data import TokenizedDatasetLoader
+from tests.helpers import ROOT, blocks, cli
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize(
+    ("page", "languages"), [("../README.md", ["sh", "python"]), ("prepare.md", ["python"]), ("cache.md", ["sh"])]
+)
+def test_examples(page, languages, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for language in languages:
+        for block in blocks(page, language):
+            if language == "python":
+                exec(block, {})
+            for line in block.splitlines() if language == "sh" else ():
+                result = cli(*shlex.split(line, comments=True)[1:])
+                assert result.code == 0, result.err
+
+
+def test_the_summary_shown_is_the_one_printed():
+    command, _, *shown, _ = blocks("prepare.md", "console")[0].splitlines()
+    assert cli(*shlex.split(command)[2:]).out.splitlines()[: len(shown)] == shown
+
+
+def test_every_argument_is_documented():
+    page = (ROOT / "docs" / "prepare.md").read_text()
+    assert [name for name in inspect.signature(TokenizedDatasetLoader).parameters if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https://)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
