@@ -6,6 +6,7 @@ from rlhf_data.core.errors import SourceError
 
 ROW_BYTES = 32 << 20
 OBJECT_BYTES = 128 << 20  # a JSON file that is one object has to be parsed whole
+COLUMNS = 16_384  # of a table, as in Excel
 NESTING = 100  # levels in a value that is carried along, such as a tool's schema
 RESPONSES = 256  # to one prompt, under `pairs="all"`
 # Compressed data may grow to this many bytes, plus this many times its size. Text grows 3 to 10 times.

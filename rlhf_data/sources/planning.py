@@ -101,11 +101,11 @@ def _absent(rows: _Rows, wanted: list[str]) -> list[str]:
 def _listed(columns: list[str], rows: _Rows) -> str:
     """Columns as `--column` takes them, nested ones too."""
     names = []
-    for column in columns:
+    for column in columns[:41]:
         value = next(record[column] for _, _, record in rows.first if column in record)
         names += [f"{column}.{key}" for key in value] if isinstance(value, dict) and value else [column]
     shown = ", ".join(name[:60] for name in names[:40])
-    return shown + (f" and {len(names) - 40} more" if len(names) > 40 else "") or "none"
+    return shown + (" and more" if len(names) > 40 else "") or "none"
 
 
 def _habits(rows: _Rows, reader: Reader) -> dict[str, bool]:

@@ -55,11 +55,11 @@ class Shape:
     """What is worked out once for all rows with the same columns."""
 
     def __init__(self, columns: tuple[str, ...], nulls: tuple[str, ...], plan: Any, settings: Settings) -> None:
-        self.layout = layout = Layout(columns, nulls, plan["columns"])
+        self.layout = layout = Layout(columns, set(nulls), plan["columns"])
         self.dialect = dialect_of(layout, settings.kind)
         self.kept = [(name, path_of(columns, name)) for name in settings.keep]
         self.used = [*layout.paths.values(), *(path for _, path in self.kept if path)]
-        self.unwatched = [column for column in layout.spare if (column,) not in self.used]  # not yet seen with text
+        self.unwatched = {column for column in layout.spare if (column,) not in self.used}  # not yet seen with text
         self.shortcut: Callable[..., usual.Usual] | None = None
         fields = [field for field in ("prompt", "messages", "chosen", "rejected") if field in layout.paths]
         only_these = len(fields) == len(layout.paths) and not layout.nested and not settings.keep
@@ -135,10 +135,12 @@ class Reader:
         self.dialects[shape.dialect[0], row.style] += 1
 
     def _watch(self, shape: Shape, record: dict[str, Any]) -> None:
-        for column in shape.unwatched:
-            if type(record[column]) not in (int, float, bool) and holds_text(record[column]):
-                self.reading.unused_columns.update(_unused(record[column], (column,), shape.used))
-                shape.unwatched = [other for other in shape.unwatched if other != column]
+        found = [
+            name for name in shape.unwatched if type(record[name]) in (str, list, dict) and holds_text(record[name])
+        ]
+        for name in found:
+            self.reading.unused_columns.update(_unused(record[name], (name,), shape.used))
+        shape.unwatched.difference_update(found)
 
     def _left_over(self, row: Row, shape: Shape) -> None:
         for field, value in row.fields.items():

@@ -11,7 +11,8 @@ from rlhf_data.core.errors import RLHFDataError, SourceError
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
 # A secret key may hold a slash, so `user:` reaches to the last @. A port is no password, nor hf://name@revision a user.
 _LOGIN = re.compile(r"(?<=://)(?:[^\s/:@]*:(?!\d+/)\S*|[^\s/]*)@")
-_QUERY = re.compile(r"""(://[^\s?]*)\?[^\s'"]*=[^\s'"]*""")
+# Off the web, a question mark with no `=` after it is a glob's.
+_QUERY = re.compile(r"""(https?://[^\s?]*|://[^\s?]*(?=\?[^\s'"]*=))\?[^\s'"]*""")
 _SECRET_NAME = re.compile("key|secret|token|pass|auth|credential|sig|cookie", re.IGNORECASE)
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 

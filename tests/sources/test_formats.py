@@ -99,6 +99,7 @@ FORMS = {
     "last comma.json": "\ufeff[" + LINES.replace("\n", ",\r\n") + "]",
     "notepad.json": json.dumps(ROWS, ensure_ascii=False).encode("utf-16"),
     "jq.jsonl": "\n".join(json.dumps(row, indent=2) for row in ROWS),
+    "folded.jsonl": LINES.replace(', "chosen"', ',\n "chosen"'),
     "wrapped.json": json.dumps({"version": 2, "data": ROWS}, indent=1),
     "wrapped rows.json": '{"data": [\n' + LINES.replace("\n", ",\n").rstrip(",\n") + "\n]}",
     "columns.json": json.dumps(COLUMNS),
@@ -145,6 +146,17 @@ def test_a_broken_line_costs_that_line(tmp_path):
     got = read(file(tmp_path, "a.json", b"\n".join(lines)))
     assert [line for _, line in got.places] == [2, 8, 10]
     assert got.dropped == [(line, "malformed") for line in (1, 4, 5, 6, 7, 9)]
+
+
+@pytest.mark.parametrize("first", ['{"prompt": [', "[1", "[1]", "// exported", '{"prompt": "a",'])
+def test_a_broken_first_line_does_not_make_it_another_format(tmp_path, first):
+    assert read(file(tmp_path, "a.jsonl", f"{first}\n{LINES}")).dropped == [(1, "malformed")]
+
+
+def test_one_line_is_one_row(tmp_path):
+    row = {"q": "Hi", "options": [{"said": "Yo"}, {"said": "No"}]}
+    assert rows(file(tmp_path, "a.jsonl", json.dumps(row))) == [row]
+    assert rows(file(tmp_path, "a.json", json.dumps(ROWS[0], indent=1))) == ROWS[:1]
 
 
 def test_rows_of_a_table_keep_their_lines(tmp_path):
@@ -253,6 +265,7 @@ def test_a_cut_file_is_an_error(tmp_path, name):
         ("a.json", json.dumps({"train": ROWS, "test": ROWS}), "several lists of rows: train, test"),
         ("a.csv", table().encode("cp1252", "replace"), "CSV UTF-8"),
         ("a.csv", "prompt,chosen,chosen\na,b,c", "'chosen' twice"),
+        ("a.csv", "prompt" + ",x" * 20_000 + "\na", "more columns than the limit"),
         ("a.xlsx", b"\xd0\xcf\x11\xe0" + bytes(100), "old .xls"),
         ("a.bin", bytes(range(200, 256)) + bytes(100), "no format that is read"),
         ("a.zip", zipped(**{"../outside.jsonl": LINES}), "outside the zip"),

@@ -71,7 +71,7 @@ def test_an_edit_to_its_helper_is_not_missed_on_a_data_set_that_caches(tmp_path,
     where = str(tmp_path / "suffix.txt")
 
     def hook(dataset):
-        return dataset.map(lambda row: {"chosen": row["chosen"] + open(where).read()})  # noqa: SIM115
+        return dataset.map(lambda row: {"chosen": row["chosen"] + open(where).read()})
 
     first = opened(datasets.load_from_disk(tmp_path / "saved"), hook=hook).digest
     assert opened(datasets.load_from_disk(tmp_path / "saved"), hook=hook).digest == first

@@ -194,7 +194,7 @@ def test_text_that_was_not_used_is_named():
 def test_mistakes_in_columns_name_the_remedy():
     with pytest.raises(SourceError, match=r"fit no dialect.*q, a\.good, a\.bad.*--column"):
         read([{"q": "Hi", "a": {"good": "Yo", "bad": "No"}}])
-    with pytest.raises(SourceError, match="no column 'chosn'.*Did you mean 'chosen'"):
+    with pytest.raises(SourceError, match=r"no column 'chosn'.*Did you mean 'chosen'"):
         read(pairs(2), columns={"chosen": "chosn"})
     with pytest.raises(SourceError, match="no column 'id'"):
         read(pairs(2), keep=("id",))

@@ -48,7 +48,7 @@ def test_splits_go_by_the_hubs_names(tmp_path, splits, packed):
 
 def test_an_unknown_split_lists_those_there_are(tmp_path):
     folder(tmp_path, "dev.jsonl", "test_prefs.jsonl")
-    with pytest.raises(SourceError, match="no split 'train'. It has: validation, test"):
+    with pytest.raises(SourceError, match=r"no split 'train'. It has: validation, test"):
         opened(tmp_path)
     assert names(tmp_path, "valid") == ["dev.jsonl"]
     assert names(tmp_path, "test_prefs") == ["test_prefs.jsonl"]
@@ -104,7 +104,7 @@ def test_a_cards_configs_are_those_that_load_dataset_finds(tmp_path):
         assert list_splits(root, memo=Memo(None), config=config) == list(expected)
         for split, dataset in expected.items():
             assert rows(root, split=split, config=config) == list(dataset)
-    with pytest.raises(SourceError, match="no config 'x'.*helpful, harmless"):
+    with pytest.raises(SourceError, match=r"no config 'x'.*helpful, harmless"):
         opened(root, config="x")
 
 
@@ -118,7 +118,7 @@ def test_saved_data_sets_and_their_zips(tmp_path):
     assert opened(archive).digest == opened(tmp_path / "set").digest
     assert rows(tmp_path / "set/valid") == rows(tmp_path / "set/valid", split="valid") == pairs(2, 5)
     (tmp_path / "set/train/data-00001-of-00002.arrow").unlink()
-    with pytest.raises(SourceError, match="lacks train/data-00001-of-00002.arrow"):
+    with pytest.raises(SourceError, match=r"lacks train/data-00001-of-00002.arrow"):
         opened(tmp_path / "set")
 
 
@@ -143,9 +143,9 @@ def test_several_sources_have_names_of_their_own_and_may_lack_a_column(tmp_path)
 
 def test_mistakes_name_the_remedy(tmp_path):
     folder(tmp_path, "pairs.jsonl")
-    with pytest.raises(SourceError, match="no file or folder.*Did you mean.*pairs.jsonl"):
+    with pytest.raises(SourceError, match=r"no file or folder.*Did you mean.*pairs.jsonl"):
         opened(tmp_path / "pair.jsonl")
-    with pytest.raises(SourceError, match="no file or folder 'missing.jsonl'"):
+    with pytest.raises(SourceError, match=r"no file or folder 'missing.jsonl'"):
         opened("missing.jsonl")
     with pytest.raises(SettingsError, match="revision is for"):
         opened(tmp_path, revision="main")

@@ -77,6 +77,7 @@ def test_bad_input_gets_a_message(prepare, tmp_path, name, data, cause):
     assert result.code == 1 and cause in result.err and name in result.err
 
 
+@pytest.mark.filterwarnings("ignore:1 of 4 rows")
 def test_a_hook_that_returns_its_input_is_a_hit_and_one_that_filters_is_counted(loader, tmp_path):
     path = write_jsonl(tmp_path / "a.jsonl", MIXED)
     entry, _ = loader(path).entry()

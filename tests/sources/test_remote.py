@@ -5,6 +5,9 @@ import hashlib
 import io
 import json
 import re
+import shutil
+import ssl
+import subprocess
 import threading
 import traceback
 from contextlib import contextmanager
@@ -30,7 +33,7 @@ def lines(count, start=0):
 
 
 @contextmanager
-def serving(answer):
+def serving(answer, tls=None):
     """A server whose `answer(path, body)` gives the status, headers and content."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -49,9 +52,11 @@ def serving(answer):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
 
@@ -82,6 +87,19 @@ def test_a_url_is_keyed_by_its_bytes(web, tmp_path):
     assert digest == opened(tmp_path / "b.jsonl").digest == opened((tmp_path / "b.jsonl").as_uri()).digest
     files["/a.jsonl"] = lines(3, 1)  # under the same size and ETag
     assert opened(f"{url}/a.jsonl", memo=memo).digest != digest
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+def test_https_checks_the_certificate(tmp_path):
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert -subj /CN=test"
+    subprocess.run([*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    with serving(lambda *_: (200, {}, lines(3)), tls) as url:
+        trusting = {"ssl": ssl.create_default_context(cafile=tmp_path / "cert")}
+        assert rows(f"{url}/a.jsonl", storage_options=trusting) == pairs(3)
+        with pytest.raises(SourceError, match="certificate"):
+            opened(f"{url}/a.jsonl")
 
 
 def test_a_broken_download_is_an_error(web):

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from functools import lru_cache
 from typing import Any
 
@@ -150,7 +150,7 @@ def value_at(value: Any, path: Path) -> Any:
 class Layout:
     """Where the fields lie in every row that has these columns. Null columns count as absent."""
 
-    def __init__(self, columns: tuple[str, ...], nulls: tuple[str, ...], mapped: Mapping[str, str]) -> None:
+    def __init__(self, columns: tuple[str, ...], nulls: Set[str], mapped: Mapping[str, str]) -> None:
         present = [column for column in columns if column not in nulls]
         self.paths: dict[str, Path] = {}
         self.mapped = {field for field, dotted in mapped.items() if dotted}

@@ -49,7 +49,7 @@ class Prompt:
 
     def _read_the_rest(self) -> None:
         row, fields = self.row, self.row.fields
-        if row.take("media", None) not in (None, "", [], "[]"):
+        if (media := row.take("media", None)) and media != "[]":
             raise Unfit("not_text", f"{row.layout.column('media')} holds an image, audio or video")
         if not self.turns:
             if type(given := fields.get("input")) is dict and "messages" in given:

@@ -110,19 +110,21 @@ def one_response(row: Row) -> Found:
     label = fields.get("label")
     if label is None:
         return Found([response])
-    if response is None and not _ends_in_reply(row):  # as in TL;DR, where `label` is the summary
+    if response is None and not _label_judges(row):  # as in TL;DR, where `label` is the summary
         return Found([row.take("label")])
     if kind == "prompt" and not (row.plan["labels"] or is_verdict(label)):
         return Found([response])
     return Found([response], None, verdict_of(row, row.take("label"), row.layout.column("label")))
 
 
-def _ends_in_reply(row: Row) -> bool:
-    """Whether a `label` can be about something other than a response of its own."""
+def _label_judges(row: Row) -> bool:
+    """Whether the row has, or should have, a response for `label` to be about."""
+    if type(row.fields["label"]) is bool or row.layout.named & {"response", "answer", "text"}:
+        return True
     turns = row.fields.get("messages", row.fields.get("prompt"))
     if type(turns) is list and turns and type(turns[-1]) is dict:
         return str(turns[-1].get("role", turns[-1].get("from"))).lower() not in ("user", "human")
-    return type(row.fields["label"]) is bool or bool(row.layout.named & {"response", "answer", "text", "messages"})
+    return "messages" in row.layout.named
 
 
 def _number(row: Row, field: str) -> float | None:

@@ -67,6 +67,8 @@ def _groups(file: Any, form: str, name: str) -> list[tuple[int, int]]:
             raise damaged(name, "the Arrow stream has no end mark")
         file.seek(0)
         groups = [(batch.num_rows, batch.nbytes) for batch in _batches(file, form)]
+    if any(size > 4 * limits.ROW_BYTES * max(rows, 1) for rows, size in groups):  # too large to decode and then drop
+        raise SourceError(f"In {name}, {limits.row_too_large()}. Take such rows out.")
     limits.check_expansion(name, size, sum(size for _, size in groups))
     return groups
 

@@ -23,8 +23,10 @@ class _Scanner:
         self.stream, self.name = stream, name
         self.window, self.at, self.lines_before = "", 0, 0
 
-    def _more(self) -> bool:
-        more = self.stream.read(max(_BLOCK, len(self.window) - self.at))
+    def _more(self, limit: int = 0) -> bool:
+        """A value that needs more is parsed again from its start, so the window doubles, up to the limit."""
+        pending = len(self.window) - self.at
+        more = self.stream.read(max(_BLOCK, min(pending, limit - pending + 1)))
         if more:
             self.lines_before += self.window.count("\n", 0, self.at)
             self.window, self.at = self.window[self.at :] + more, 0
@@ -53,7 +55,7 @@ class _Scanner:
                     raise self.error(f"not JSON ({error.msg.removesuffix(' at')})", error.pos) from None
                 if len(self.window) - self.at > limit:
                     raise self.error(f"a value is over the limit of {limit >> 20} MiB", remedy=_AS_LINES) from None
-                if not self._more():
+                if not self._more(limit):
                     raise self.cut_off() from None
             except RecursionError:
                 raise self.error("the nesting is too deep for any row") from None

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -79,33 +80,36 @@ def _text_format(blob: Blob, suffix: str) -> str:
     """JSON Lines is "lines", or "text lines" if it needs decoding first. Other JSON is "document", the rest "csv"."""
     top: list[str] = []
     with streams.text(blob, newline="") as stream:
-        size, encoding = 0, stream.encoding  # type: ignore[attr-defined]
-        while len(top) < 20 and (len(top) < 2 or size < 1 << 20) and (line := stream.readline(limits.ROW_BYTES)):
-            size += len(line)
-            if line.strip():
-                top.append(line)
-            if len(line) == limits.ROW_BYTES:
+        encoding = stream.encoding  # type: ignore[attr-defined]
+        for line in islice(iter(lambda: stream.readline(limits.ROW_BYTES), ""), 10_000):
+            top += [] if line.isspace() else [line]
+            if len(top) == 20 or len(line) == limits.ROW_BYTES or (top[1:] and sum(map(len, top)) > 1 << 20):
                 break
-    needs_decoding = not encoding.startswith("utf-8") or (len(top) > 1 and all(line[-1] != "\n" for line in top))
-    as_lines = "text lines" if needs_decoding else "lines"
-    named_json = suffix in (*_LINES, ".json")
+    if suffix not in (*_LINES, ".json") and top and not _looks_like_json(top, suffix):
+        return "csv"
+    if not _has_a_row_a_line(top, suffix):
+        return "document"
+    ends_in_returns = len(top) > 1 and not any(line.endswith("\n") for line in top)
+    return "lines" if encoding.startswith("utf-8") and not ends_in_returns else "text lines"
+
+
+def _looks_like_json(top: list[str], suffix: str) -> bool:
+    start = "".join("".join(line[:100] for line in top[:3]).split())
+    return start.startswith(('{"', '[{"')) or (suffix not in SUFFIXES and any(map(_is_row, top)))
+
+
+def _has_a_row_a_line(top: list[str], suffix: str) -> bool:
+    """Any line may be broken, the first too, and an array may have a row on each of its lines."""
     start = next((line.strip() for line in top if line.lstrip().startswith(("{", "["))), None)
     if start is None:
-        return as_lines if named_json or not top else "csv"
-    # An array or a wrapper may hold one row a line too, but then its first line leaves it open.
-    opens = (start.startswith("[") and not start.endswith("]")) or start.endswith(("[", "{"))
-    if (
-        not opens
-        and len(top) > 1
-        and any(map(_is_row, top))
-        and (named_json or _is_row(top[0]) or suffix not in SUFFIXES)
-    ):
-        return as_lines
-    if not opens and suffix in _LINES and start[0] == "{" and (len(top) > 1 or not _is_row(start)):
-        return as_lines
-    if named_json or "".join("".join(line[:100] for line in top[:3]).split()).startswith(('{"', '[{"')):
-        return "document"
-    return "csv"
+        return True
+    if len(top) == 1:
+        return suffix in _LINES and start[0] == "{"
+    rows = [line.rstrip() for line in top if _is_row(line)]
+    if start.endswith(("[", "{")) or (start[0] == "[" and start[-1] != "]"):
+        is_closed = any(line.lstrip().startswith("]") for line in top)
+        return not is_closed and any(row.endswith("}") for row in rows)
+    return bool(rows) or (suffix in _LINES and start[0] == "{" and top[1][0] not in ' \t"}')
 
 
 def _is_row(line: str) -> bool:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import compress
 from typing import IO, Any
 
 import orjson
@@ -158,9 +159,7 @@ def parse(data: bytes) -> Records:
         too_large = broken_line("too_large", limits.row_too_large())
         lines = [too_large if len(line) > limits.ROW_BYTES else line for line in lines]
     rows, broken, loads = [], [], orjson.loads
-    for number, line in enumerate(lines, 1):
-        if not line:
-            continue
+    for number, line in compress(enumerate(lines, 1), lines):
         try:
             row = loads(line)
         except ValueError as error:

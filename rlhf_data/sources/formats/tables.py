@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -30,7 +30,7 @@ def _filled(cells: Cells) -> list[int]:
 
 
 def known_columns(cells: Cells) -> int:
-    return sum(map(is_known, cells))
+    return sum(map(is_known, cells[: limits.COLUMNS]))
 
 
 def header_place(top: Sequence[Cells]) -> int | None:
@@ -62,12 +62,13 @@ def table_lines(rows: Iterable[tuple[int, Cells | bytes]], name: str) -> Iterato
         return
     heading = top[place][1]
     header = ["" if cell is None else str(cell).strip() for cell in heading]
-    if twice := [column for column, count in Counter(header).items() if count > 1 and is_known(column)]:
-        raise SourceError(f"{name}, line {top[place][0]}: the header has {twice[0]!r} twice. Rename one of them.")
-    columns = [
-        column if column and column not in header[:number] else f"{column or 'column'}_{number + 1}"
-        for number, column in enumerate(header)
-    ]
+    if len(header) > limits.COLUMNS:
+        raise SourceError(f"{name} has more columns than the limit of {limits.COLUMNS:,}. Are its line ends missing?")
+    columns: dict[str, None] = {}
+    for number, column in enumerate(header, 1):
+        if column in columns and is_known(column):
+            raise SourceError(f"{name}, line {top[place][0]}: the header has {column!r} twice. Rename one of them.")
+        columns[column if column and column not in columns else f"{column or 'column'}_{number}"] = None
     written = 0
     for line, cells in chain(top[place + 1 :], rows):
         if isinstance(cells, bytes):
@@ -81,7 +82,7 @@ def table_lines(rows: Iterable[tuple[int, Cells | bytes]], name: str) -> Iterato
         written = line
 
 
-def _line(columns: list[str], header: list[str], cells: Cells) -> bytes:
+def _line(columns: Collection[str], header: list[str], cells: Cells) -> bytes:
     if len(cells) > len(columns) and _filled(cells[len(columns) :]):
         cause = f"the row has {len(cells)} cells and the header {len(columns)}; put quotes around text with a separator"
         return broken_line("malformed", cause)
