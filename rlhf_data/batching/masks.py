@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -44,7 +45,7 @@ def attention_mask(model: Any, batch: Any) -> Any:
         )
     segments, positions = (batch[key].to(core.device) for key in ("segment_ids", "position_ids"))
     if _probed.get(model) != back_end:
-        _probe(model, core, back_end)
+        torch.compiler.disable(_probe)(model, core, back_end)
         _probed[model] = back_end
 
     def mask(window: int | None) -> Any:
@@ -147,7 +148,9 @@ def _probe(model: Any, core: Any, back_end: str) -> None:
     mask = _materialise(_rule(segments, positions, None), segments, back_end, core.dtype)
 
     def last(**inputs: Any) -> torch.Tensor:
-        return model(input_ids=ids, use_cache=False, **inputs)[0][:, -1].float()
+        # Compiled, this odd shape would cost a compilation and make the real one's dynamic.
+        with torch.compiler.set_stance("force_eager"), warnings.catch_warnings(action="ignore"):
+            return model(input_ids=ids, use_cache=False, **inputs)[0][:, -1].float()
 
     training = [module for module in model.modules() if module.training]
     try:

@@ -51,7 +51,8 @@ def main(path, folder):
     seen["last batch"] = len(chosen)
     seen["gradient"] = sum(parameter.grad.abs().sum().item() for parameter in model.parameters())
     Path(folder, f"{rank}.json").write_text(json.dumps(seen))
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # now and then torch's own teardown of the group hangs, after all the work is done
 
 
 if __name__ == "__main__":
