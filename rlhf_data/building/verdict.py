@@ -22,6 +22,10 @@ REMEDIES = {
     "malformed": "Mend those lines, or name the columns, as in --column chosen=answer.good.",
     "identical": "Check that the two responses come from different columns, and are not cut to their common start.",
     "tie": "Check the scores, or say what the labels mean with --labels.",
+    "different_prompts": "Both conversations must start with the same turns, up to a reply of the assistant.",
+    "not_text": "Only text is read. To train on the text alone, take the rest out with a --hook.",
+    "too_large": "Split or shorten those rows.",
+    "undesirable": "Use --kind unpaired to learn from bad responses too, or check --labels.",
     "other_split": "Change the --validation fraction or the --seed.",
 }
 

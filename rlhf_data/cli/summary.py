@@ -8,15 +8,25 @@ from rlhf_data.host.console import format_size
 
 _SHOWN_ROWS = 3
 _NOTES = {
+    "better_not_safer": "go by better_response_id (for safety, add --column winner=safer_response_id)",
     "built_in_template": "use the built-in chat template, since the tokenizer has none (--chat-template gives another)",
+    "column_not_in_source": "come from a source that lacks a column named in --column or --keep",
+    "empty_prompt": "have no prompt",
     "empty_response": "have an empty response",
+    "equal_scores": "name a winner, though both scores are equal",
     "glued_words": "join the prompt's last word to a response's first: is a space or newline missing?",
     "repeat": "repeat an earlier row (--dedup drops them)",
+    "reply_in_messages": "end their messages in a reply that is none of the responses, so it was left out",
+    "responses_start_with_prompt": "start both responses with the prompt, which was kept since most rows do not",
+    "scores_disagree": "name a winner whose score is the lower, so the margin is negative",
     "special_token": "spell a special token, which is read as that token",
     "template_loss": "have a part that the chat template leaves out",
     "template_unused": "are plain text, so the tokenizer's chat template was not used (--text-as chat uses it)",
     "trailing_space": "end their prompt in a space, which gives the model an unusual last token",
     "truncated": "were cut to fit",
+    "turns_after_last_reply": "go on after the assistant's last reply, and those turns were left out",
+    "unreadable_score": "have a score that is no number, and so no margin",
+    "unscored_response": "have a response with no score or no text, which was left out",
 }
 
 

@@ -196,7 +196,7 @@ def ppo(
     score_unfinished: Annotated[bool, Option("--score-unfinished", help="Score such responses like others.")] = False,
 ) -> dict[str, Any]:
     """Train a policy on prompts by PPO. With no SOURCE the prompts are synthetic."""
-    from rlhf_data.sources.functions import load_function
+    from rlhf_data.host.functions import load_function
 
     function = None if reward_fn is None else load_function(reward_fn, "--reward-fn")
     if reward_model is None and reward_fn is None:

@@ -12,10 +12,10 @@ import orjson
 
 from rlhf_data.core.errors import SettingsError, SourceError
 from rlhf_data.host.digest import digest_bytes, digest_json
+from rlhf_data.host.functions import load_function, users_code
 from rlhf_data.sources import objects
 from rlhf_data.sources.builtin_hooks import BUILT_IN
 from rlhf_data.sources.formats import jsonl
-from rlhf_data.sources.functions import load_function, users_code
 from rlhf_data.sources.model import Chunk, File, Records, Source
 
 

@@ -17,19 +17,6 @@ from rlhf_data.sources.dialects.row import Context, Found, Pair, Row
 from rlhf_data.sources.dialects.values import Unfit, bounded, holds_text, structure_of, text_of
 from rlhf_data.sources.model import Reading, Records, Source
 
-# For the summary.
-NOTES = {
-    "better_not_safer": "judged by better_response_id; for safety add --column winner=safer_response_id",
-    "column_not_in_source": "from a source that lacks a column named in --column or --keep",
-    "empty_prompt": "have no prompt",
-    "equal_scores": "name a winner, though both scores are equal",
-    "reply_in_messages": "have a reply at the end of their messages, beside the responses; it was left out",
-    "responses_start_with_prompt": "have responses that both start with the prompt; unlike most rows, so it was kept",
-    "scores_disagree": "name a winner whose score is the lower, so the margin is negative",
-    "turns_after_last_reply": "go on after the assistant's last reply; those turns were left out",
-    "unreadable_score": "have a score that is no number, so they have no margin",
-    "unscored_response": "have a response with no score or no text, which was left out",
-}
 _SHORTCUTS: dict[tuple[str, ...], Callable[..., usual.Usual]] = {
     ("prompt", "chosen", "rejected"): usual.separate_prompt,
     ("messages", "chosen", "rejected"): usual.messages_and_replies,

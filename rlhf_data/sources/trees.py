@@ -66,7 +66,7 @@ class Tree:
             # `test.jsonl` or `saved/test`, named by itself, is what the user wants; so are shards called `part-...`.
             ((only, files),) = self.splits.items()
             is_meant = self.picked or not splits.keyword(only) if split == "train" else False
-            if is_meant or (not only and splits.find_split([splits.keyword(self.name)], split)):
+            if is_meant or (not only and splits.find_split([self.name], split)):
                 return files
         if (found := splits.find_split(named, split)) is not None:
             if found == "train" and (others := self.splits.get("")):

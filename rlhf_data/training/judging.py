@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rlhf_data.batching.dataset import TokenizedDataset
 from rlhf_data.core.errors import SettingsError
-from rlhf_data.sources.functions import users_code
+from rlhf_data.host.functions import users_code
 from rlhf_data.training.models import context_of, own_tokenizer, tokenizer_of
 from rlhf_data.training.rollouts import Response, join_rollouts
 from rlhf_data.training.sampling import Endings, is_chat

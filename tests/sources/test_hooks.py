@@ -8,7 +8,6 @@ import pytest
 
 from rlhf_data.core.errors import SettingsError, SourceError
 from rlhf_data.sources import model
-from rlhf_data.sources.functions import raised_by_users_code
 from tests.helpers import A, U, write_jsonl
 from tests.sources.support import opened, pairs, read, rows
 
@@ -117,7 +116,7 @@ def test_hooks_by_name(tmp_path, monkeypatch, capsys):
 def test_what_it_raises_is_passed_on():
     with pytest.raises(FileNotFoundError) as raised:
         opened(pairs(1), hook=lambda _: open("no such file"))  # noqa: SIM115
-    assert raised_by_users_code(raised.value)
+    assert "your own code" in raised.value.__notes__[0]
     with pytest.raises(SourceError, match="returned NoneType"):
         opened(pairs(1), hook=lambda _: None)
 

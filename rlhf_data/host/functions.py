@@ -11,21 +11,15 @@ from typing import Any
 
 from rlhf_data.core.errors import SettingsError
 
-_NOTE = "This was raised by your own code: "
-
 
 @contextmanager
 def users_code(what: str) -> Iterator[None]:
-    """Mark what the user's code raises, so that the command line shows its traceback whatever its type."""
+    """Pass on what the user's code raises, with its traceback and a note that says whose it is."""
     try:
         yield
     except Exception as error:
-        error.add_note(_NOTE + what)
+        error.add_note(f"This was raised by your own code: {what}")
         raise
-
-
-def raised_by_users_code(error: BaseException) -> bool:
-    return any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ()))
 
 
 def load_function(name: str, flag: str, built_in: Mapping[str, Callable[..., Any]] | None = None) -> Callable[..., Any]:
