@@ -8,6 +8,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from transformers import AutoTokenizer
 
 from rlhf_data import TokenizedDatasetLoader
 from rlhf_data.host.digest import digest_bytes
@@ -76,8 +77,11 @@ def imported_by(*args):
 def test_heavy_libraries_are_imported_only_where_needed(tmp_path, tiny_tokenizer):
     heavy = {"torch", "tensordict", "transformers", "datasets", "pyarrow"}
     assert not imported_by("--help") & {*heavy, "numpy"}
-    TokenizedDatasetLoader(tokenizer=tiny_tokenizer).entry()
-    command = ("prepare", write_jsonl(tmp_path / "rows.jsonl", numbered_pairs(77)), "--tokenizer", tiny_tokenizer)
+    flags = ("--tokenizer", tiny_tokenizer, "--cache-dir", tmp_path)
+    assert "torch._C" not in imported_by("prepare", *flags)
+    in_process = AutoTokenizer.from_pretrained(tiny_tokenizer)
+    assert TokenizedDatasetLoader(tokenizer=in_process, cache_dir=tmp_path).entry()[1]
+    command = ("prepare", write_jsonl(tmp_path / "rows.jsonl", numbered_pairs(77)), *flags)
     assert imported_by(*command) & {*heavy, "numpy"} == {"numpy"}
     assert not imported_by(*command) & {*heavy, "numpy"}
 

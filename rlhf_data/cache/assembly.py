@@ -166,7 +166,7 @@ def _identities(shard: Shard) -> tuple[np.ndarray, np.ndarray]:
 def _repeats(digests: np.ndarray) -> np.ndarray:
     """Whether each digest occurred earlier. A plain sort finds the few that need a stable one."""
     ordered = np.sort(digests)
-    shared = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
+    shared = ordered[1:][ordered[1:] == ordered[:-1]]
     repeats = np.zeros(len(digests), bool)
     if len(shared):
         suspects = np.flatnonzero(shared[shared.searchsorted(digests) % len(shared)] == digests)

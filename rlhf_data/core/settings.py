@@ -6,7 +6,7 @@ from typing import Any
 
 from rlhf_data.core.errors import SettingsError
 
-# Part of every key. Raise it with any change that reads a row otherwise, or gives it other ids, masks or fate.
+# Part of every key. Raise it with any change that gives an example other ids, another mask or another fate.
 RULES_VERSION = 1
 
 # What a user asks for -> what is stored. Comparison and DPO are two views of one entry.

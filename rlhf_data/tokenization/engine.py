@@ -43,6 +43,9 @@ class Engine:
         self._cuts = survey.cuts and mode == "fast"
         self._missing = frozenset(survey.missing_bytes)
         self._plain_bytes = bytes(set(range(128)) - self._missing)
+        # The quickest test. It passes no unassigned code point, and none that holds one of these bytes.
+        unprintable = {*range(0x20), 0x7F, 0xC0, 0xC1, 0xF1, 0xF2, *range(0xF4, 0x100)}
+        self._printable_is_ordinary = _UNICODE is unicodedata and not survey.composes and self._missing <= unprintable
         self._ordinary: set[str] = set()
         self._fast = None
         if survey.fast and mode == "fast":
@@ -52,7 +55,7 @@ class Engine:
     def is_ordinary(self, text: bytes) -> bool:
         """False if this UTF-8 has a character that the fast engine may get wrong, or that ids do not preserve."""
         rest = text.translate(None, self._plain_bytes).decode()
-        if self._ordinary.issuperset(rest):
+        if (self._printable_is_ordinary and rest.isprintable()) or self._ordinary.issuperset(rest):
             return True
         self._ordinary.update(filter(self._is_ordinary_character, set(rest) - self._ordinary))
         return self._ordinary.issuperset(rest)

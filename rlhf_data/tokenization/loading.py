@@ -1,8 +1,11 @@
 """Turn a hub name, folder or object into a `TokenizerSpec`, from the memo where the same files were seen before."""
 
 import copy
+import gc
 import json
 import os
+import sys
+from contextlib import suppress
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,12 +13,12 @@ from typing import Any
 
 from rlhf_data.core.errors import TokenizerError
 from rlhf_data.host.digest import Memo, stamp
+from rlhf_data.tokenization import hub
 from rlhf_data.tokenization.capture import capture
 from rlhf_data.tokenization.spec import Facts, TokenizerSpec
 from rlhf_data.tokenization.template import BUILT_IN
 
 _WEIGHTS_BYTES = 64 << 20  # larger files in a tokenizer's folder are judged by their stamp
-_HUB_SECONDS = 3
 
 
 def load_tokenizer(tokenizer: Any, kwargs: dict[str, Any], template: str | None, memo: Memo) -> TokenizerSpec:
@@ -61,13 +64,13 @@ def _by_name(name: str, kwargs: dict[str, Any], memo: Memo) -> TokenizerSpec:
         raise TokenizerError(f"{name} is a file. Give the folder that holds the tokenizer's files.")
     if not os.path.isdir(name) and (not name or name[0] in "./" or name.count("/") > 1):
         raise TokenizerError(f"There is no tokenizer folder {name}. Give a folder, or a hub name such as gpt2.")
-    reachable, current = (True, True) if os.path.isdir(name) else _ask_hub(name, kwargs)
+    state = "current" if os.path.isdir(name) else hub.check(name, kwargs)
     before = _fingerprint(name, kwargs, memo)
-    if not reachable:
+    if state == "unreachable":
         kwargs = {**kwargs, "local_files_only": True}  # or transformers would retry for minutes
 
     def load() -> TokenizerSpec:
-        spec = _captured(_from_pretrained(name, kwargs))
+        spec = (memo.folder and _without_torch(name, kwargs)) or _captured(_from_pretrained(name, kwargs))
         after = _fingerprint(name, kwargs, memo)
         # Files that changed meanwhile may not be the ones that were read. A download is no such change.
         if after and spec.facts.has_backend and (after == before or not os.path.isdir(name)):
@@ -79,8 +82,41 @@ def _by_name(name: str, kwargs: dict[str, Any], memo: Memo) -> TokenizerSpec:
         saved = memo.get(["tokenizer files", before])
         return {name: text.encode() for name, text in saved.items()} if saved else load().files
 
-    known = current and before and memo.get(["tokenizer", before])
+    known = state != "unknown" and before and memo.get(["tokenizer", before])
     return TokenizerSpec(Facts(**known), files) if known else load()
+
+
+def _without_torch(name: str, kwargs: dict[str, Any]) -> TokenizerSpec | None:
+    """Load in a child process that hides torch, which halves transformers' import. None if that will not do."""
+    import multiprocessing
+
+    if {"torch", "transformers"} & sys.modules.keys() or "trust_remote_code" in kwargs:
+        return None
+    if multiprocessing.current_process().daemon:  # it may have no children
+        return None
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+
+    def child() -> None:
+        receiver.close()
+        gc.disable()
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        os.environ["TRANSFORMERS_NO_ADVISORY_WARNINGS"] = "1"
+        with suppress(BaseException):  # the parent then loads it by itself, and meets the same fault
+            try:
+                sender.send(capture(_from_pretrained(name, kwargs)))
+            except TokenizerError as error:
+                sender.send(None if "torch" in str(error).lower() else error)
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    sender.close()
+    with receiver, suppress(EOFError):
+        answer = receiver.recv()
+        if isinstance(answer, TokenizerError):
+            raise answer
+        if answer and answer[0].has_backend:
+            return TokenizerSpec(answer[0], answer[1].copy)
+    return None
 
 
 def _from_pretrained(name: str, kwargs: dict[str, Any]) -> Any:
@@ -95,35 +131,6 @@ def _from_pretrained(name: str, kwargs: dict[str, Any]) -> Any:
         ) from None
 
 
-def _snapshot(name: str, kwargs: dict[str, Any]) -> Path | None:
-    """A file of the hub's local copy of `name`."""
-    from huggingface_hub import try_to_load_from_cache
-
-    for file in ("tokenizer_config.json", "config.json"):
-        try:
-            path = try_to_load_from_cache(name, file, kwargs.get("cache_dir"), kwargs.get("revision"))
-        except ValueError:  # no name that the hub could have
-            return None
-        if isinstance(path, str):
-            return Path(path)
-    return None
-
-
-def _ask_hub(name: str, kwargs: dict[str, Any]) -> tuple[bool, bool]:
-    """Whether the hub answers, and whether the local copy is the commit to use."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url, is_offline_mode
-
-    local, revision = _snapshot(name, kwargs), kwargs.get("revision")
-    if local is None or revision == local.parent.name or kwargs.get("local_files_only") or is_offline_mode():
-        return True, local is not None
-    try:
-        url = hf_hub_url(name, local.name, revision=revision)
-        commit = get_hf_file_metadata(url, token=kwargs.get("token"), timeout=_HUB_SECONDS).commit_hash
-    except Exception:  # whatever the cause, transformers too would then use the local copy
-        return False, True
-    return True, commit == local.parent.name
-
-
 def _fingerprint(name: str, kwargs: dict[str, Any], memo: Memo) -> Any:
     """All that `from_pretrained` reads, or None if that cannot be told."""
     if any(option.endswith("_file") or option in ("trust_remote_code", "force_download") for option in kwargs):
@@ -132,11 +139,7 @@ def _fingerprint(name: str, kwargs: dict[str, Any], memo: Memo) -> Any:
         options = json.dumps({key: value for key, value in kwargs.items() if key != "local_files_only"}, sort_keys=True)
     except TypeError:
         return None
-    if os.path.isdir(name):
-        root = Path(name)
-    elif file := _snapshot(name, kwargs):
-        root = file.parent
-    else:
+    if not (root := Path(name) if os.path.isdir(name) else hub.local_copy(name, kwargs)):
         return None
     folder = root / kwargs.get("subfolder", "")
     paths = sorted(path for path in [*folder.glob("*"), *folder.glob("additional_chat_templates/*")] if path.is_file())
