@@ -34,7 +34,7 @@ class PlainRows:
         bos, eos, special = self._bos, self._eos, self._find_special(prompt)
         if self._prompts_only:
             ids, responses, flags = parts[0] + parts[1], parts[2:], 0
-            special = special or any(map(self._find_special, texts))
+            special = special or self._find_special("".join(texts))
             if prompt.endswith(" "):
                 notes.append("trailing_space")
         else:
