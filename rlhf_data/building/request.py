@@ -45,6 +45,8 @@ class Request:
             found.append("another chat template")
         before = {**old["settings"], "rules_version": old["rules_version"]}
         now = json.loads(json.dumps({**asdict(self.settings), "rules_version": RULES_VERSION}))
+        for settings in before, now:  # under the name that users gave it
+            settings["split"] = "validation" if settings.pop("held_out", False) else "train"
         return found + [
             f"{name} {before.get(name)} -> {value}" for name, value in now.items() if before.get(name) != value
         ]

@@ -114,6 +114,12 @@ def test_a_miss_says_why(build, capsys):
     assert capsys.readouterr().err.splitlines()[-1] == "Not in the cache: same source, max_length 512 -> 1024."
 
 
+def test_a_miss_names_the_split_as_users_do(build, capsys):
+    build(validation=0.3)
+    build(validation=0.3, split="validation")
+    assert capsys.readouterr().err.splitlines()[-1] == "Not in the cache: same source, split train -> validation."
+
+
 @pytest.mark.parametrize("name", ["gpt2", "t5-small"])
 def test_a_tokenizer_by_name_folder_or_object(build, name, tmp_path):
     tokenizer = AutoTokenizer.from_pretrained(name)
