@@ -1,8 +1,7 @@
 """Whether distilgpt2 learns real preferences by DPO, and how fast beside TRL's `DPOTrainer`.
 
 In the race both load the model and train on the same batches in the same order, in float32, with the same optimizer.
-Our time includes the reference's log-probabilities, from a cold cache. Tokenizing is in neither. The race is shorter
-than the run that is evaluated, since TRL takes many minutes for 40 steps on two cores: see `--race-steps`.
+Our time includes the reference's log-probabilities, from a cold cache. Tokenizing is in neither.
 """
 
 import argparse
@@ -82,8 +81,7 @@ def race(steps):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=40, help="of the run that is evaluated")
-    parser.add_argument("--race-steps", type=int, default=8, help="of the run beside TRL")
+    parser.add_argument("--steps", type=int, default=40)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         data, held_out = pairs(folder)
@@ -102,7 +100,7 @@ def main():
         ],
     )
     print()
-    race(args.race_steps)
+    race(args.steps)
 
 
 if __name__ == "__main__":

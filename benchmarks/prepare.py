@@ -2,14 +2,15 @@
 
     python -m benchmarks.prepare [WORK]... [--rows N] [--plot FILE]
 
-The peers take minutes for each kind of work. Ours is the median of three runs, with a tokenizer that it has seen;
-"first use" is one more run, in an empty cache.
+The peers take minutes for each kind of work, and run once. Ours are medians of three runs: with a tokenizer that it
+has seen, and for "first use" in an empty cache folder.
 """
 
 import argparse
 import json
 import random
 import re
+import shutil
 import statistics
 import sys
 import tempfile
@@ -84,12 +85,15 @@ def measure(style, tokenizer, rows):
     path = chinese_corpus(rows) if style == "chinese" else corpus(style, rows)
     with tempfile.TemporaryDirectory() as folder:
         command = prepare_command(path, tokenizer, f"{folder}/ours")
-        first, out = run(*command)
-        result, times = json.loads(out), []
+        times = {"first": [], "ours": []}
         for _ in range(3):
-            run(sys.executable, "-m", "rlhf_data", "cache", "remove", result["path"], "--cache-dir", f"{folder}/ours")
-            times.append(run(*command)[0])
-        seconds = {"first": first, "ours": statistics.median(times)}
+            for name, removed in ("first", "ours"), ("ours", "ours/entries"):
+                shutil.rmtree(Path(folder, removed), ignore_errors=True)
+                taken, out = run(*command)
+                times[name].append(taken)
+                result = json.loads(out)
+                assert not result["cache_hit"]
+        seconds = {name: statistics.median(taken) for name, taken in times.items()}
         for peer in ("trl", "map"):
             seconds[peer], out = run(
                 sys.executable, "-m", "benchmarks.peers", peer, path, tokenizer, f"{folder}/{peer}"
